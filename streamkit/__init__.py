@@ -1,0 +1,1 @@
+"""What event models and tensor models both need: tables, times, run folders, checkpoints and the command line."""

@@ -1,0 +1,3 @@
+from streamkit.command import main
+
+main()

@@ -1,0 +1,91 @@
+"""Keeps `best.ckpt` and `last.ckpt` in the run folder, each either whole or absent."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.trainer.states import TrainerFn
+
+from streamkit.checkpoints import read_checkpoint
+from streamkit.run_folder import RunFolder
+
+
+class BestAndLast(Checkpoint):
+    """Unlike `ModelCheckpoint`, it writes `last.ckpt` every epoch, and a resumed run inherits the best so far."""
+
+    def __init__(self, run: RunFolder, monitor: str, mode: Literal["min", "max"]) -> None:
+        self._run, self._monitor, self._sign = run, monitor, 1 if mode == "max" else -1
+        self._best_score = -math.inf
+        self._best_step: int | None = None
+        self.best_epoch: int | None = None
+
+    @property
+    def best_model_path(self) -> str:
+        return str(self._run.path / "best.ckpt")
+
+    @property
+    def last_model_path(self) -> str:
+        return str(self._run.path / "last.ckpt")
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.ckpt_path:
+            return
+        resumed = Path(trainer.ckpt_path)
+        best = next((path for path in (resumed, resumed.with_name("best.ckpt")) if self._holds_best(path)), None)
+        if not best:
+            self._best_score, self._best_step, self.best_epoch = -math.inf, None, None
+        if trainer.is_global_zero:
+            _copy(resumed, self.last_model_path)
+            if best:
+                _copy(best, self.best_model_path)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
+            return
+        score = self._sign * float(trainer.callback_metrics[self._monitor])
+        # Where the data leaves the score undefined, the latest weights stand as the best.
+        if math.isnan(score) or score > self._best_score:
+            self._best_score, self._best_step, self.best_epoch = score, trainer.global_step, trainer.current_epoch + 1
+            if not trainer.is_last_batch:
+                self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save(trainer)
+
+    def save_as_best(self, trainer: Trainer) -> None:
+        """For a fit that ended before any validation."""
+        self._write(trainer, self.best_model_path)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self._best_score, "best_step": self._best_step, "best_epoch": self.best_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._best_score, self._best_step = state_dict["best_score"], state_dict["best_step"]
+        self.best_epoch = state_dict["best_epoch"]
+
+    def _holds_best(self, path: Path) -> bool:
+        if self._best_step is None or not path.is_file():
+            return False
+        checkpoint = read_checkpoint(path)
+        return checkpoint["global_step"] == self._best_step and checkpoint["callbacks"].get(self.state_key) == self.state_dict()
+
+    def _save(self, trainer: Trainer) -> None:
+        # Last first: a run killed between the two finds its best weights in last.ckpt.
+        self._write(trainer, self.last_model_path)
+        if self._best_step == trainer.global_step and trainer.is_global_zero:
+            _copy(Path(self.last_model_path), self.best_model_path)
+        trainer.strategy.barrier()
+
+    @staticmethod
+    def _write(trainer: Trainer, target: str) -> None:
+        partial = Path(target + ".partial")
+        trainer.save_checkpoint(partial, weights_only=False)
+        if trainer.is_global_zero:
+            partial.replace(target)
+
+
+def _copy(source: Path, target: str) -> None:
+    Path(shutil.copyfile(source, target + ".partial")).replace(target)

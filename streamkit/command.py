@@ -1,0 +1,58 @@
+"""The `lightning` command. Importing Lightning takes seconds, so that waits until a subcommand needs it."""
+
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pkgutil import resolve_name
+
+from streamkit.configs import shipped_configs
+from streamkit.errors import UserError
+
+SUBCOMMANDS = {
+    "fit": ("streamkit.cli:fit", "Train a model, then score its best checkpoint on the test split"),
+    "validate": ("streamkit.cli:validate", "Score a checkpoint on the validation split"),
+    "test": ("streamkit.cli:test", "Score a checkpoint on the test split"),
+}
+
+USAGE = """\
+usage: lightning COMMAND [options]
+
+Learn from streams of timestamped events.
+
+commands:
+{commands}
+
+examples:
+  lightning fit --config tcmbn_defi
+  lightning fit --config tcmbn_defi --data.path events.csv --trainer.max_epochs 20
+  lightning fit --ckpt_path runs/RUN/last.ckpt
+  lightning test --ckpt_path runs/RUN/best.ckpt
+
+configs: {configs}
+
+`lightning COMMAND --help` lists the options."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    name, *options = arguments or ["--help"]
+    try:
+        if name in ("-h", "--help"):
+            commands = "\n".join(f"  {command:<10}{purpose}" for command, (_, purpose) in SUBCOMMANDS.items())
+            print(USAGE.format(commands=commands, configs=", ".join(shipped_configs())))
+        elif name == "--version":
+            print(metadata.version("tcmbn-lightning"))
+        elif name in SUBCOMMANDS:
+            resolve_name(SUBCOMMANDS[name][0])(options)
+        else:
+            raise UserError(f"{name!r} is not a command. Start with one of: {', '.join(SUBCOMMANDS)}.")
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

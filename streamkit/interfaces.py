@@ -1,0 +1,51 @@
+"""What the command line asks of a model and of its data, beyond Lightning's own interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from lightning import LightningDataModule, LightningModule
+from rich.table import Table
+
+from streamkit.checkpoints import stamp
+
+
+class StreamData(LightningDataModule, ABC):
+    """A data set that can say what it is. All of this is known once `setup` has run."""
+
+    edition: str
+    """The name that every output gives this data."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """What was read and what was left out, for the console."""
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """The `data/` entries of `metrics.json`."""
+
+    @abstractmethod
+    def has_test_split(self) -> bool: ...
+
+
+class StreamModel(LightningModule, ABC):
+    """A model whose checkpoints hold their own settings."""
+
+    monitor: ClassVar[str]
+    """The logged figure that chooses the best checkpoint."""
+    monitor_mode: ClassVar[Literal["min", "max"]]
+
+    @abstractmethod
+    def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
+        """Take the checkpoint's shape and bring the data into line with it, or refuse data that does not fit."""
+
+    @abstractmethod
+    def fit_figures(self) -> dict[str, float]:
+        """The `train/` entries of `metrics.json`."""
+
+    @abstractmethod
+    def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
+        """The scores that end a run on the console."""
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stamp(checkpoint, self.trainer)

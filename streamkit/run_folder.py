@@ -1,0 +1,87 @@
+"""A run's own folder: its config, its learning curve and its final figures."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from streamkit.errors import UserError
+from streamkit.interfaces import StreamData
+from streamkit.tables import write_csv
+
+
+class RunFolder(Callback):
+    """Makes a new folder under the trainer's root, the same one for every process, and keeps `history.csv` in it."""
+
+    path: Path
+
+    def __init__(self, command: str, data: StreamData, config: str) -> None:
+        self._command, self._data, self._config = command, data, config
+        self.history: list[dict[str, float]] = []
+        self._epochs_run, self._started, self._ended = 0, 0.0, 0.0
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> "RunFolder | None":
+        return next((found for found in trainer.callbacks if isinstance(found, cls)), None)  # type: ignore[attr-defined]
+
+    def open(self, trainer: Trainer) -> None:
+        """Make the folder, unless this run has one. Nothing calls this until the data and checkpoint have loaded."""
+        if not hasattr(self, "path"):
+            self.path = trainer.strategy.broadcast(self._create(trainer) if trainer.is_global_zero else Path())
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.open(trainer)
+
+    on_validation_start = on_test_start = on_fit_start
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._started = self._ended = time.perf_counter()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._epochs_run, self._ended = self._epochs_run + 1, time.perf_counter()
+        figures = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        self.history.append({"epoch": trainer.current_epoch + 1, **figures})
+        if trainer.is_global_zero:
+            write_csv(self.path / "history.csv", self.history)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = state_dict["history"]
+
+    def fit_figures(self) -> dict[str, float]:
+        return {"fit/seconds": self._ended - self._started, "fit/epochs_run": self._epochs_run}
+
+    def write_metrics(self, metrics: Mapping[str, Any]) -> None:
+        """JSON has no NaN, so an undefined score is null."""
+        flat = {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in metrics.items()}
+        (self.path / "metrics.json").write_text(json.dumps(flat, indent=2) + "\n")
+
+    def _create(self, trainer: Trainer) -> Path:
+        edition = re.sub(r"[^\w.-]+", "-", self._data.edition)[:60]
+        model = type(trainer.lightning_module).__name__.lower()
+        name = f"{datetime.now():%Y%m%d-%H%M%S}_{edition}_{model}_{self._command}"
+        root = Path(trainer.default_root_dir)
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            path = next(path for n in count(1) if _claim(path := root / (name if n == 1 else f"{name}-{n}")))
+        except OSError as error:
+            raise UserError(f"Cannot make a run folder in {root}: {error.strerror}. Set --trainer.default_root_dir.") from error
+        (path / "config.yaml").write_text(self._config, encoding="utf-8")
+        return path
+
+
+def _claim(path: Path) -> bool:
+    try:
+        path.mkdir()
+    except FileExistsError:
+        return False
+    return True

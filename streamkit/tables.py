@@ -1,0 +1,143 @@
+"""Users' tables, read into DuckDB as text, and results written so that spreadsheets keep them as text."""
+
+import csv
+import glob
+import gzip
+import re
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+from streamkit.errors import UserError
+
+SEPARATORS = ",;\t|"
+LINES_ABOVE_HEADER = 50
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@contextmanager
+def database() -> Iterator[DuckDBPyConnection]:
+    """A scratch database that never reaches the network and leaves no file behind."""
+    with (
+        tempfile.TemporaryDirectory() as spill,
+        duckdb.connect(config={"temp_directory": spill, "autoinstall_known_extensions": False}) as db,
+    ):
+        db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        yield db
+
+
+def first_row(db: DuckDBPyConnection, query: str) -> tuple[Any, ...]:
+    """The query's first row, or () where it has none."""
+    return next(iter(db.sql(query).limit(1).fetchall()), ())
+
+
+def read_table(db: DuckDBPyConnection, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> str:
+    """Load the named columns of a CSV, Parquet or JSON file, and return the new table's name.
+
+    Names match in any letter case. Cells are trimmed text, or NULL where empty; so is all of a missing optional
+    column. Rows keep their order, without the blank ones.
+    """
+    if not path.is_file():
+        fault = "is a folder, not a table" if path.is_dir() else "does not exist"
+        raise UserError(f"{path} {fault}. Give the path of a CSV, Parquet or JSON Lines file.")
+    if not path.stat().st_size:
+        raise UserError(f"{path} is empty. It needs a header and rows with the columns {', '.join(required)}.")
+    table = f"table_{uuid.uuid4().hex}"
+    try:
+        relation, header = _open(db, path, required)
+        positions = _positions(path, header, required, optional)
+        cells = {name: _cell(positions.get(name)) for name in (*required, *optional)}
+        filled = " OR ".join(f"{quoted(name)} IS NOT NULL" for name in cells)
+        relation.select(", ".join(f"{cell} AS {quoted(name)}" for name, cell in cells.items())).filter(filled).create(table)
+    except (duckdb.Error, OSError, EOFError, csv.Error) as error:
+        cause = re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n", str(error))[0]
+        raise UserError(f"{path} cannot be read: {cause}\nRepair the file, or save it again as UTF-8 CSV.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.") from error
+    return table
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    """Write rows under the union of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
+    rows = [
+        {key: f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for key, cell in row.items()}
+        for row in rows
+    ]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _open(db: DuckDBPyConnection, path: Path, required: Sequence[str]) -> tuple[DuckDBPyRelation, list[str]]:
+    pattern = glob.escape(str(path.absolute()))
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind in (".parquet", ".pq"):
+        relation = db.read_parquet(pattern, hive_partitioning=False)
+        return relation, relation.columns
+    if kind in (".json", ".jsonl", ".ndjson"):
+        relation = db.read_json(pattern, hive_partitioning=False, sample_size=-1)
+        return relation, relation.columns
+    line, separator, header = _find_header(path, required)
+    # DuckDB's own detection may skip rows that it cannot place, so it is told everything.
+    relation = db.read_csv(
+        pattern,
+        auto_detect=False,
+        header=False,
+        skiprows=line,
+        sep=separator,
+        quotechar='"',
+        escapechar='"',
+        columns={f"column{index}": "VARCHAR" for index in range(len(header))},
+        null_padding=True,
+        parallel=False,
+        hive_partitioning=False,
+    )
+    return relation, header
+
+
+def _find_header(path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The line number, separator and cells of the early line that names most of the required columns."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig") as file:
+        lines = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""]
+    wanted = set(map(_key, required))
+    candidates = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for number, line in enumerate(lines, 1)
+        for separator in SEPARATORS
+    ]
+    return max(candidates, key=lambda found: (len(wanted & set(map(_key, found[2]))), len(found[2])))
+
+
+def _positions(path: Path, header: list[str], required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+    keys = [_key(name) for name in header]
+    if missing := [name for name in required if _key(name) not in keys]:
+        found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
+        raise UserError(
+            f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n"
+            f"Name the columns {', '.join(required)} in the header."
+        )
+    for name in (*required, *optional):
+        if keys.count(_key(name)) > 1:
+            raise UserError(f"{path} has more than one column called {name!r}. Rename or remove the others.")
+    return {name: keys.index(_key(name)) for name in (*required, *optional) if _key(name) in keys}
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _cell(position: int | None) -> str:
+    return "NULL::VARCHAR" if position is None else f"nullif(trim(#{position + 1}::VARCHAR, e' \\t\\r\\n\u00a0'), '')"

@@ -1,0 +1,116 @@
+"""Times as people write them, turned into float64: dates and Unix time in days, other numbers as they are."""
+
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from streamkit.errors import UserError
+from streamkit.tables import first_row, quoted
+
+DAYS, AS_GIVEN = "days", "the table's own unit"
+SECONDS_A_DAY = 86_400
+# Numbers whose median is between 1973 and 2286 in one of these units are Unix time.
+TICKS_A_SECOND = (1, 10**3, 10**6, 10**9)
+
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S%z", " %H:%M:%S %z")
+YEARS = ("%y", "%Y")
+PLAIN_DATES = (
+    *(f"%d.%m.{year}" for year in YEARS),
+    *(f"%d{gap}{month}{gap}{year}" for gap in " -" for month in ("%b", "%B") for year in YEARS),
+    *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
+)
+YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
+DAY_FIRST = tuple(f"%d{gap}%m{gap}{year}" for gap in "/-" for year in YEARS)
+MONTH_FIRST = tuple(f"%m{gap}%d{gap}{year}" for gap in "/-" for year in YEARS)
+
+
+def parse_times(db: DuckDBPyConnection, table: str, column: str, path: Path, time_format: str | None) -> tuple[str, str]:
+    """A query for `table` with its text `column` as numbers, and their unit.
+
+    Args:
+        path: the table's file, for messages.
+        time_format: a `strptime` pattern, or "number" for numbers to be taken as they are. None detects.
+    """
+    db.execute(f"CREATE OR REPLACE TABLE spellings AS SELECT DISTINCT {quoted(column)} AS text FROM {table}")
+    db.execute("DELETE FROM spellings WHERE text IS NULL")
+    readings = _readings(db, path, column, time_format)
+    failures = []
+    for value, unit in readings:
+        try:
+            db.execute(f"CREATE OR REPLACE TABLE {table}_times AS SELECT text, {value} AS value FROM spellings")
+        except duckdb.Error as error:
+            raise UserError(f"--data.time_format {time_format!r} is not a strptime pattern: {error}") from error
+        unread = f"FROM {table} JOIN {table}_times ON {quoted(column)} = text WHERE NOT coalesce(isfinite(value), false)"
+        count, row, text = first_row(db, f"SELECT count(*), min({table}.rowid), arg_min(text, {table}.rowid) {unread}")
+        if not count:
+            joined = f"FROM {table} LEFT JOIN {table}_times ON {quoted(column)} = text"
+            return f"(SELECT {table}.* REPLACE (value AS {quoted(column)}) {joined})", unit
+        failures.append((count, row, text))
+    count, row, text = min(failures)
+    expected = f"--data.time_format {time_format!r}" if time_format else "the others, as numbers or dates"
+    raise UserError(
+        f"{path}: column {column!r}, data row {row + 1}: cannot read {text[:60]!r} as a time like {expected}"
+        f"{f' ({count:,} such rows)' if count > 1 else ''}.\n"
+        "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'."
+    )
+
+
+def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str | None) -> list[tuple[str, str]]:
+    """The ways in which the column may be meant: an expression over `text`, and its unit."""
+    number = "try_cast(replace(text, ',', '.') AS DOUBLE)"
+    if time_format == "number":
+        return [(number, AS_GIVEN)]
+    if time_format:
+        return [(_in_days(f"try_strptime(text, {duckdb.ConstantExpression(time_format)})"), DAYS)]
+
+    median, numbers, total = first_row(db, f"SELECT median({number}), count({number}), count(*) FROM spellings")
+    if numbers == total:
+        _refuse_thousands(db, path, column)
+    for pattern, digits in (("%Y%m%d", 4), ("%Y%m%d%H%M", 8), ("%Y%m%d%H%M%S", 10)):
+        compact = f"try_strptime(text, '{pattern}')"
+        if _all(db, rf"regexp_full_match(text, '(19|20)\d\d\d{{{digits}}}') AND {compact} IS NOT NULL"):
+            return [(_in_days(compact), DAYS)]
+    as_numbers = (number, AS_GIVEN)
+    for ticks in TICKS_A_SECOND:
+        if numbers and 1e8 <= median / ticks < 1e10:
+            as_numbers = (f"{number} / {ticks * SECONDS_A_DAY}", DAYS)
+    if numbers == total:
+        return [as_numbers]
+
+    day_first, month_first = _dates(DAY_FIRST), _dates(MONTH_FIRST)
+    unclear = first_row(db, f"SELECT text FROM spellings WHERE {day_first} != {month_first} ORDER BY text")
+    if unclear and _all(db, f"({day_first} IS NULL) = ({month_first} IS NULL)"):
+        raise UserError(
+            f"{path}: column {column!r}: {unclear[0]!r} could be day first or month first, and no row tells which.\n"
+            "Give the spelling, as in --data.time_format '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
+        )
+    return [(day_first, DAYS), (month_first, DAYS), as_numbers]
+
+
+def _refuse_thousands(db: DuckDBPyConnection, path: Path, column: str) -> None:
+    """1,234 is read with a decimal comma only where another value shows that commas are decimal."""
+    example = first_row(db, "SELECT min(text) FROM spellings WHERE contains(text, ',')")[0]
+    if example and _all(db, r"NOT contains(text, ',') OR regexp_full_match(text, '-?[1-9]\d{0,2},\d{3}')"):
+        raise UserError(
+            f"{path}: column {column!r}: the comma in {example!r} could mark thousands or decimals.\n"
+            "Save the times without thousands marks, or give --data.time_format number for a decimal comma."
+        )
+
+
+def _dates(numeric_dates: tuple[str, ...]) -> str:
+    def spelled(dates: tuple[str, ...]) -> str:
+        return f"try_strptime(text, {[date + clock for date in dates for clock in CLOCKS]})::TIMESTAMPTZ"
+
+    # DuckDB would take the 01 of 01/02/24 for a year, so a year comes first only where it has four digits.
+    year_first = f"coalesce(try_cast(text AS TIMESTAMPTZ), {spelled(YEAR_FIRST)})"
+    others = spelled(PLAIN_DATES + numeric_dates)
+    return _in_days(rf"CASE WHEN regexp_matches(text, '^\d{{4}}') THEN {year_first} ELSE {others} END")
+
+
+def _in_days(timestamp: str) -> str:
+    return f"epoch({timestamp}) / {SECONDS_A_DAY}"
+
+
+def _all(db: DuckDBPyConnection, condition: str) -> bool:
+    return not first_row(db, f"SELECT 1 FROM spellings WHERE NOT ({condition})")

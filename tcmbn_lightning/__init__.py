@@ -1,0 +1,9 @@
+"""Predict the set of labels at an entity's next event."""
+
+from tcmbn_lightning.data.defi import DefiData
+from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.data.synthea import SyntheaData
+from tcmbn_lightning.models.tcmbn import TCMBN
+from tcmbn_lightning.nn.mixture import BernoulliMixture
+
+__all__ = ["TCMBN", "BernoulliMixture", "DefiData", "EventsData", "SyntheaData"]

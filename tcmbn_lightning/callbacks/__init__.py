@@ -1,0 +1,1 @@
+"""The callbacks that every event model brings with it."""

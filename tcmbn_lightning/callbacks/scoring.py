@@ -1,0 +1,71 @@
+"""Scores the model and the personal-frequency baseline by the paper's protocol."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from lightning import Callback, Trainer
+from torch import Tensor
+
+from streamkit.run_folder import RunFolder
+from streamkit.tables import write_csv
+from tcmbn_lightning.data.batches import Batch
+from tcmbn_lightning.metrics import LabelScores, NextEventScores
+from tcmbn_lightning.nn.frequency import independent_log_prob
+
+if TYPE_CHECKING:
+    from tcmbn_lightning.models.base import EventModel
+
+BASELINE_PREFIX = {"val": "baseline/val_", "test": "baseline/"}
+
+
+class Scoring(Callback):
+    """Validation chooses the thresholds, which the model keeps; the test split is scored at those."""
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        self._model_metric, self._baseline_metric = NextEventScores(), NextEventScores()
+        self._baseline: LabelScores | None = None
+
+    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+        for metric in (self._model_metric, self._baseline_metric):
+            metric.to(pl_module.device).reset()
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:  # type: ignore[override]
+        self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])
+        # The baseline does not learn, so one pass serves a whole fit.
+        if self._baseline is None:
+            probabilities: Tensor = batch.scored_rows(pl_module.baseline(batch.labels, batch.offsets))
+            self._baseline_metric.update(probabilities, batch.targets, independent_log_prob(probabilities, batch.targets))
+
+    on_test_start, on_test_batch_end = on_validation_start, on_validation_batch_end  # type: ignore[assignment]
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if not trainer.sanity_checking:
+            scores, baseline = self._compute()
+            pl_module.threshold, pl_module.baseline_threshold = scores.best_threshold, baseline.best_threshold
+            self._report(trainer, pl_module, "val", scores, baseline)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._report(trainer, pl_module, "test", *self._compute())
+
+    def _compute(self) -> tuple[LabelScores, LabelScores]:
+        self._baseline = self._baseline or self._baseline_metric.compute()
+        return self._model_metric.compute(), self._baseline
+
+    def _report(self, trainer: Trainer, model: "EventModel", split: str, scores: LabelScores, baseline: LabelScores) -> None:
+        extras = {"threshold": model.threshold, "labels_without_auc": float(np.isnan(scores.auc).sum())}
+        figures = {f"{split}/{name}": value for name, value in (scores.summary(model.threshold) | extras).items()}
+        figures |= {BASELINE_PREFIX[split] + name: value for name, value in baseline.summary(model.baseline_threshold).items()}
+        # Every process holds the same figures, so any reduction will do, and this one does not round.
+        model.log_dict(figures, sync_dist=True, reduce_fx="max")
+        if trainer.state.fn != "fit" and trainer.is_global_zero and (run := RunFolder.of(trainer)):
+            write_csv(run.path / f"{split}_labels.csv", _label_rows(model, scores, baseline))
+
+
+def _label_rows(model: "EventModel", scores: LabelScores, baseline: LabelScores) -> list[dict[str, object]]:
+    columns = scores.by_label(model.threshold)
+    columns |= {"baseline_auc": baseline.auc, "baseline_f1": baseline.by_label(model.baseline_threshold)["f1"]}
+    return [
+        {"label": label, "group": group, "support": int(scores.support[m])}
+        | {name: None if np.isnan(values[m]) else round(float(values[m]), 6) for name, values in columns.items()}
+        for m, (label, group) in enumerate(zip(model.schema.labels, model.schema.groups, strict=True))
+    ]

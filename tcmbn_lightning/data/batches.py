@@ -1,0 +1,121 @@
+"""Batches without padding: sequences laid end to end, each event beside the labels of the next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+import torch
+from lightning import Trainer
+from numpy.typing import NDArray
+from torch import Tensor
+
+from streamkit.checkpoints import global_seed
+from tcmbn_lightning.data.events import Events, Indices, Split, offsets_of
+
+# An evaluation batch has about this many events × labels, and no more events than this.
+EVALUATION_CELLS, EVALUATION_EVENTS = 2**19, 2**12
+
+
+@dataclass(slots=True)
+class Batch:
+    """One row for each event that has a next one. Sequence s is rows `offsets[s]` to `offsets[s + 1]`."""
+
+    times: Tensor
+    """[rows], since the sequence's first event."""
+    labels: Tensor
+    """[rows, labels], multi-hot."""
+    offsets: Indices
+    targets: Tensor
+    """[scored rows, labels]: the next event's labels."""
+    scored: Tensor | None
+    """The rows whose next event lies in this batch's split, or None for all. The others serve only as history."""
+
+    @property
+    def events(self) -> int:
+        return len(self.times) + len(self.offsets) - 1
+
+    def scored_rows(self, rows: Tensor) -> Tensor:
+        return rows if self.scored is None else rows[self.scored]
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        if self.times.device == device:
+            return self
+        times, labels, targets = (part.to(device, non_blocking=non_blocking) for part in (self.times, self.labels, self.targets))
+        return Batch(times, labels, self.offsets, targets, None if self.scored is None else self.scored.to(device))
+
+
+@numba.njit("(i8[:, ::1], i8, i8, f8[::1], i1[::1], i8[::1], i4[::1])", cache=True, nogil=True)
+def _lay_out(
+    spans: Indices,
+    labels: int,
+    split: int,
+    times: NDArray[np.float64],
+    splits: NDArray[np.int8],
+    label_starts: Indices,
+    label_ids: NDArray[np.int32],
+) -> tuple[np.ndarray, ...]:
+    """The one place where targets are shifted by an event."""
+    offsets = np.zeros(len(spans) + 1, np.int64)
+    for sequence in range(len(spans)):
+        offsets[sequence + 1] = offsets[sequence] + spans[sequence, 1] - spans[sequence, 0] - 1
+    elapsed, in_split = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], np.bool_)
+    now, following = np.zeros((offsets[-1], labels), np.float32), np.zeros((offsets[-1], labels), np.float32)
+    for sequence in range(len(spans)):
+        start = spans[sequence, 0]
+        for row in range(offsets[sequence], offsets[sequence + 1]):
+            event = start + row - offsets[sequence]
+            elapsed[row], in_split[row] = times[event] - times[start], splits[event + 1] == split
+            for label in label_ids[label_starts[event] : label_starts[event + 1]]:
+                now[row, label] = 1
+            for label in label_ids[label_starts[event + 1] : label_starts[event + 2]]:
+                following[row, label] = 1
+    return elapsed, now, offsets, following, np.flatnonzero(in_split)
+
+
+def make_batch(events: Events, spans: Indices, labels: int, split: Split) -> Batch:
+    arrays = events.times, events.splits, events.label_starts, events.label_ids
+    times, now, offsets, following, scored = _lay_out(spans, labels, split.value, *arrays)
+    inputs = torch.from_numpy(times), torch.from_numpy(now), offsets
+    if len(scored) == len(times):
+        return Batch(*inputs, torch.from_numpy(following), None)
+    return Batch(*inputs, torch.from_numpy(following[scored]), torch.from_numpy(scored))
+
+
+class Batches:
+    """One process's share of each batch of a split. Every process takes the same number of steps, and none repeats.
+
+    Args:
+        batch_size: sequences a batch, over all processes, shuffled anew each epoch. None gives large batches in a
+            fixed order, for evaluation.
+        trainer: tells the epoch and the process. None is the first epoch of a single process.
+    """
+
+    def __init__(self, events: Events, labels: int, split: Split, batch_size: int | None, trainer: Trainer | None) -> None:
+        self._events, self._labels, self._split, self._trainer = events, labels, split, trainer
+        self._rank, self._processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        self._spans = events.spans(split)
+        self._lengths = self._spans[:, 1] - self._spans[:, 0]
+        self._shuffled = batch_size is not None
+        if batch_size:
+            self._cuts = np.arange(0, len(self._spans), batch_size)
+        else:
+            budget = self._processes * min(EVALUATION_EVENTS, EVALUATION_CELLS // labels)
+            self._cuts = np.unique(offsets_of(np.sort(self._lengths))[:-1] // budget, return_index=True)[1]
+
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._shuffled:
+            epoch = self._trainer.current_epoch if self._trainer else 0
+            order = np.random.default_rng([global_seed(), epoch]).permutation(len(self._spans))
+        else:
+            order = np.argsort(self._lengths, kind="stable")
+        for chosen in np.split(order, self._cuts[1:]):
+            yield make_batch(self._events, self._spans[self._share(chosen)], self._labels, self._split)
+
+    def _share(self, chosen: Indices) -> Indices:
+        if self._processes == 1:
+            return chosen
+        return chosen[np.argsort(self._lengths[chosen], kind="stable")][self._rank :: self._processes]

@@ -1,0 +1,107 @@
+"""The paper's scores: ROC-AUC and F1 weighted by support, and Hamming loss, at one threshold for all labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+THRESHOLDS = np.arange(100) / 100
+Floats = NDArray[np.float64]
+
+
+@dataclass
+class LabelScores:
+    """Counts by label, from which each score follows. A label is predicted where its probability > the threshold."""
+
+    events: int
+    nll: float
+    """The mean over events."""
+    support: Floats
+    """[labels]"""
+    auc: Floats
+    """[labels]; NaN for a label with one class."""
+    predicted: Floats
+    """[thresholds, labels]"""
+    correct: Floats
+    """[thresholds, labels]: the true positives."""
+
+    @property
+    def f1(self) -> Floats:
+        """[thresholds, labels]"""
+        return 2 * self.correct / np.maximum(self.predicted + self.support, 1)
+
+    @property
+    def weighted_f1(self) -> Floats:
+        """[thresholds]"""
+        return (self.f1 * self.support).sum(axis=1) / max(self.support.sum(), 1)
+
+    @property
+    def best_threshold(self) -> float:
+        return float(THRESHOLDS[self.weighted_f1.argmax()])
+
+    def summary(self, threshold: float) -> dict[str, float]:
+        at, ranked = _index(threshold), ~np.isnan(self.auc)
+        wrong = self.predicted[at] + self.support - 2 * self.correct[at]
+        return {
+            "auc": float(np.average(self.auc[ranked], weights=self.support[ranked])) if ranked.any() else np.nan,
+            "f1": float(self.weighted_f1[at]),
+            "hamming": float(wrong.mean() / max(self.events, 1)),
+            "nll": self.nll,
+        }
+
+    def by_label(self, threshold: float) -> dict[str, Floats]:
+        at = _index(threshold)
+        return {
+            "auc": self.auc,
+            "f1": self.f1[at],
+            "precision": self.correct[at] / np.maximum(self.predicted[at], 1),
+            "recall": self.correct[at] / np.maximum(self.support, 1),
+        }
+
+
+def label_scores(probabilities: NDArray[np.floating], targets: NDArray[np.bool_], nll: float) -> LabelScores:
+    """Exact scores from [events, labels] arrays, by one sort a label. Tied pairs count half towards the AUC."""
+    events, labels = targets.shape
+    support, auc = targets.sum(axis=0).astype(float), np.full(labels, np.nan)
+    predicted, correct = np.empty((2, len(THRESHOLDS), labels))
+    for label in range(labels):
+        column = probabilities[:, label].copy()
+        positives, everything = np.sort(column[targets[:, label]]), np.sort(column)
+        predicted[:, label] = events - everything.searchsorted(THRESHOLDS, "right")
+        correct[:, label] = len(positives) - positives.searchsorted(THRESHOLDS, "right")
+        if 0 < len(positives) < events:
+            below = (everything.searchsorted(positives, "left") + everything.searchsorted(positives, "right")).sum() / 2
+            auc[label] = (below - len(positives) ** 2 / 2) / (len(positives) * (events - len(positives)))
+    return LabelScores(events, nll, support, auc, predicted, correct)
+
+
+class NextEventScores(Metric):
+    """`label_scores`, pooled over batches and processes. A process may bring no events at all."""
+
+    full_state_update = False
+    probabilities: list[Tensor]
+    targets: list[Tensor]
+    total_nll: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(compute_with_cache=False)
+        self.add_state("probabilities", [], dist_reduce_fx="cat")
+        self.add_state("targets", [], dist_reduce_fx="cat")
+        self.add_state("total_nll", torch.zeros(()), dist_reduce_fx="sum")
+
+    def update(self, probabilities: Tensor, targets: Tensor, log_prob: Tensor) -> None:
+        self.probabilities.append(probabilities.float())
+        self.targets.append(targets.to(torch.uint8))
+        self.total_nll -= log_prob.sum()
+
+    def compute(self) -> LabelScores:
+        probabilities, targets = (dim_zero_cat(state).cpu().numpy() for state in (self.probabilities, self.targets))
+        return label_scores(probabilities, targets.view(bool), float(self.total_nll) / max(len(targets), 1))
+
+
+def _index(threshold: float) -> int:
+    return int(np.abs(THRESHOLDS - threshold).argmin())

@@ -1,0 +1,1 @@
+"""LightningModules: each is an encoder and a head on `EventModel`."""

@@ -1,0 +1,140 @@
+"""The LightningModule that owns the steps for every event model."""
+
+import math
+import statistics
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from lightning import Callback
+from lightning.pytorch.callbacks import EarlyStopping
+from rich import box
+from rich.table import Table
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from streamkit.checkpoints import global_seed
+from streamkit.errors import UserError, require
+from streamkit.interfaces import StreamData, StreamModel
+from tcmbn_lightning.callbacks.epoch_figures import EpochFigures
+from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX, Scoring
+from tcmbn_lightning.data.batches import Batch
+from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.nn.frequency import PersonalFrequency
+from tcmbn_lightning.nn.heads import Head
+from tcmbn_lightning.nn.knowledge import GroupKnowledge
+
+
+class EventModel(StreamModel):
+    """An encoder and a head, made once the data or a checkpoint has said what the labels are.
+
+    A subclass saves its hyperparameters, and gives `networks` and `configure_optimizers`.
+    """
+
+    monitor, monitor_mode = "val/auc", "max"
+    schema: Schema
+
+    def __init__(self, knowledge_weight: float, patience: int) -> None:
+        super().__init__()
+        require(0 <= knowledge_weight < math.inf, "--model.knowledge_weight", knowledge_weight, "0 or more")
+        require(patience >= 1, "--model.patience", patience, "at least 1")
+        self.knowledge_weight, self.patience = knowledge_weight, patience
+        self.threshold = self.baseline_threshold = 0.5
+        self._epoch_figures = EpochFigures()
+
+    @abstractmethod
+    def networks(self, labels: int) -> tuple[nn.Module, Head]:
+        """An encoder from `(times, labels, offsets)` to each event's history, and the head that reads it."""
+
+    def build(self, schema: Schema) -> None:
+        self.schema, labels = schema, len(schema.labels)
+        self.encoder, self.head = self.networks(labels)
+        groups = [(schema.members(group), q) for group, q in schema.q.items()]
+        self.knowledge = GroupKnowledge(labels, groups, self.knowledge_weight)
+        self.baseline = PersonalFrequency(torch.zeros(labels))
+
+    def forward(self, batch: Batch) -> Distribution:
+        """The distribution of each of `batch.targets`, given the events before it."""
+        return self.head(self._history(batch))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.head.loss(self._history(batch), batch.targets, self.knowledge)
+        # DDP averages the processes' gradients, and the loss is a sum over the whole batch.
+        return loss if self._processes == 1 else loss * self._processes
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        log_prob, probabilities = self.head.score(self._history(batch), batch.targets)
+        return {"log_prob": log_prob, "probabilities": probabilities}
+
+    test_step = validation_step
+
+    def _history(self, batch: Batch) -> Tensor:
+        return batch.scored_rows(self.encoder(batch.times, batch.labels, batch.offsets))
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Scoring and early stopping, unless the trainer has its own."""
+        stopping = EarlyStopping(self.monitor, mode=self.monitor_mode, patience=self.patience, strict=False, check_finite=False)
+        present = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [own for own in (Scoring(), self._epoch_figures, stopping) if not any(isinstance(c, type(own)) for c in present)]
+
+    def setup(self, stage: str) -> None:
+        self._processes = self.trainer.world_size
+        data = self._data
+        if hasattr(self, "schema"):
+            data.use_labels_of(self.schema, training=stage == "fit")
+        else:
+            self.build(data.schema)
+            self.baseline.rates[:] = torch.from_numpy(data.events.training_rates(len(data.schema.labels)))
+
+    def on_train_epoch_start(self) -> None:
+        # Dropout depends on the seed and the epoch alone, so that a resumed run repeats an unbroken one.
+        torch.manual_seed(hash((global_seed(), self.current_epoch, self.global_rank)))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["schema"] = asdict(self.schema)
+        checkpoint["thresholds"] = {"model": self.threshold, "baseline": self.baseline_threshold}
+        checkpoint["data"] = {"edition": self._data.edition, "fingerprint": self._data.events.fingerprint()}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.threshold, self.baseline_threshold = checkpoint["thresholds"]["model"], checkpoint["thresholds"]["baseline"]
+        if self._trainer is None:
+            self.build(Schema(**checkpoint["schema"]))
+            return
+        self.adopt(checkpoint, self._data, training=self.trainer.state.fn == "fit")
+        if checkpoint["data"]["fingerprint"] != self._data.events.fingerprint():
+            # The best score so far and the early stop's count say nothing about other data.
+            checkpoint["callbacks"] = {}
+
+    def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
+        assert isinstance(data, EventsData)
+        trained_on = checkpoint["data"]["edition"]
+        if not data.hparams["path"] and data.edition != trained_on:
+            raise UserError(
+                f"The checkpoint was trained on {trained_on}, but the data found here is {data.edition}.\n"
+                "Set TCMBN_DATA as it was for the fit, or give --data.path."
+            )
+        schema = Schema(**checkpoint["schema"])
+        data.use_labels_of(schema, training)
+        schema = replace(schema, groups=data.schema.groups, q=data.schema.q) if training else schema
+        if schema != getattr(self, "schema", None):
+            self.build(schema)
+
+    def fit_figures(self) -> dict[str, float]:
+        return {"train/events_per_second": statistics.median(self._epoch_figures.speeds or [math.nan])}
+
+    def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
+        table = Table(f"{split} scores", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        columns = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL"}
+        for heading in columns.values():
+            table.add_column(heading, justify="right")
+        for name, prefix in ((type(self).__name__, f"{split}/"), ("Personal frequency", BASELINE_PREFIX[split])):
+            table.add_row(name, *(f"{metrics.get(prefix + score, math.nan):.4f}" for score in columns))
+        return table
+
+    @property
+    def _data(self) -> EventsData:
+        return self.trainer.datamodule  # type: ignore[attr-defined]

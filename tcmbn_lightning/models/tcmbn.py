@@ -1,0 +1,61 @@
+"""TCMBN: a transformer under a conditional mixture of Bernoulli network (Shou et al., AAAI 2023)."""
+
+import math
+
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch.optim.lr_scheduler import StepLR
+
+from streamkit.errors import require
+from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.nn.adam import LeanAdam
+from tcmbn_lightning.nn.heads import MixtureHead
+from tcmbn_lightning.nn.transformer import TransformerEncoder
+
+ENCODER_SIZES = ("d_model", "d_inner", "layers", "heads", "d_k", "d_v")
+
+
+class TCMBN(EventModel):
+    """The paper's model.
+
+    Args:
+        d_model: Width of an event's embedding, and of the head's hidden layers.
+        d_inner: Width of the feed-forward network's hidden layer.
+        layers: Attention blocks.
+        heads: Attention heads.
+        d_k: Width of a head's queries and keys.
+        d_v: Width of a head's values.
+        dropout: Share of attention weights and activations dropped in training.
+        components: K, the number of components in the mixture.
+        knowledge_weight: λ, the weight of the background-knowledge loss.
+        learning_rate: Adam's rate at the start. It falls by a tenth every ten epochs.
+        patience: Epochs without a better validation AUC before training stops.
+    """
+
+    def __init__(
+        self,
+        d_model: int = 32,
+        d_inner: int = 16,
+        layers: int = 1,
+        heads: int = 1,
+        d_k: int = 16,
+        d_v: int = 16,
+        dropout: float = 0.1,
+        components: int = 64,
+        knowledge_weight: float = 0.0,
+        learning_rate: float = 0.006,
+        patience: int = 20,
+    ) -> None:
+        super().__init__(knowledge_weight, patience)
+        self.save_hyperparameters()
+        for name in (*ENCODER_SIZES, "components"):
+            require(self.hparams[name] >= 1, f"--model.{name}", self.hparams[name], "at least 1")
+        require(0 <= dropout < 1, "--model.dropout", dropout, "at least 0 and below 1")
+        require(0 <= learning_rate < math.inf, "--model.learning_rate", learning_rate, "0 or more")
+
+    def networks(self, labels: int) -> tuple[TransformerEncoder, MixtureHead]:
+        encoder = TransformerEncoder(labels, **{name: self.hparams[name] for name in (*ENCODER_SIZES, "dropout")})
+        return encoder, MixtureHead(self.hparams["d_model"], labels, self.hparams["components"])
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = LeanAdam(self.parameters(), self.hparams["learning_rate"], eps=1e-5)
+        return [optimizer], [StepLR(optimizer, step_size=10, gamma=0.9)]

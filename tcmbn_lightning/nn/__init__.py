@@ -1,0 +1,1 @@
+"""Encoders and heads: plain `nn.Module`s that know nothing of Lightning."""

@@ -1,0 +1,1 @@
+"""Compiled CPU loops for the two costly parts of a step. Each has a plain torch twin that it is tested against."""

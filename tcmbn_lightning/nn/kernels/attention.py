@@ -1,0 +1,121 @@
+"""Causal attention over unpadded sequences, with dropout, in memory linear in their length.
+
+Queries go in tiles. The backward pass recomputes a tile's weights, and its dropout mask from the same seed.
+Within a tile, arrays are [keys, queries], so that every inner loop runs over the queries.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcmbn_lightning.nn.kernels.compiled import Floats, Indices, add_to, as_array, dropout, dropout_counter, f32, kernel, softmax_columns, whole_vectors
+
+TILE = 32
+
+
+@kernel()
+def _columns(source: Floats, start: int, stop: int, column: int, width: int) -> Floats:
+    """A contiguous copy of a block, with zero rows added up to whole vectors."""
+    block = np.zeros((whole_vectors(stop - start), width), f32)
+    for i in range(stop - start):
+        row = source[start + i, column:]
+        for c in range(width):
+            block[i, c] = row[c]
+    return block
+
+
+@kernel()
+def _put_columns(target: Floats, start: int, stop: int, column: int, block: Floats) -> None:
+    for i in range(stop - start):
+        row = target[start + i, column:]
+        for c in range(block.shape[1]):
+            row[c] = block[i, c]
+
+
+@kernel()
+def _weights(queries: Floats, keys: Floats) -> Floats:
+    """Eq. 4's softmax for queries that stand at the last positions of the keys."""
+    weights = keys @ queries.T
+    count, tile = weights.shape
+    for j in range(tile):
+        for i in range(j):
+            weights[count - tile + j, i] = -np.inf
+    softmax_columns(weights, f32(queries.shape[1] ** -0.5))
+    return weights
+
+
+@kernel("f4[:, ::1](f4[:, ::1], i8[::1], i8, i8, f8, i8)")
+def _forward(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
+    d_v = qkv.shape[1] // heads - 2 * d_k
+    output = np.empty((len(qkv), heads * d_v), f32)
+    for sequence in range(len(offsets) - 1):
+        start, stop = offsets[sequence], offsets[sequence + 1]
+        for head in range(heads):
+            q = _columns(qkv, start, stop, head * d_k, d_k)
+            k = _columns(qkv, start, stop, (heads + head) * d_k, d_k)
+            v = _columns(qkv, start, stop, 2 * heads * d_k + head * d_v, d_v)
+            attended = np.empty_like(v)
+            for first in range(0, len(q), TILE):
+                last = min(first + TILE, len(q))
+                dropped = dropout(_weights(q[first:last], k[:last]), rate, counter)
+                counter += dropped.size
+                np.dot(dropped.T, v[:last], attended[first:last])
+            _put_columns(output, start, stop, head * d_v, attended)
+    return output
+
+
+@kernel()
+def _through_softmax(grad: Floats, weights: Floats, dropped: Floats, scale: f32) -> None:
+    """Turn the gradient of the dropped weights into that of the scores, in place."""
+    count, tile = grad.shape
+    total = np.zeros(tile, f32)
+    for j in range(count):
+        for i in range(tile):
+            grad[j, i] *= dropped[j, i]
+            total[i] += grad[j, i]
+    for j in range(count):
+        for i in range(tile):
+            grad[j, i] = scale * (grad[j, i] - weights[j, i] * total[i])
+
+
+@kernel("f4[:, ::1](f4[:, ::1], f4[:, ::1], i8[::1], i8, i8, f8, i8)")
+def _backward(grad: Floats, qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
+    d_v = qkv.shape[1] // heads - 2 * d_k
+    grad_qkv = np.empty_like(qkv)
+    for sequence in range(len(offsets) - 1):
+        start, stop = offsets[sequence], offsets[sequence + 1]
+        for head in range(heads):
+            q = _columns(qkv, start, stop, head * d_k, d_k)
+            k = _columns(qkv, start, stop, (heads + head) * d_k, d_k)
+            v = _columns(qkv, start, stop, 2 * heads * d_k + head * d_v, d_v)
+            grad_attended = _columns(grad, start, stop, head * d_v, d_v)
+            grad_q, grad_k, grad_v = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
+            for first in range(0, len(q), TILE):
+                last = min(first + TILE, len(q))
+                weights = _weights(q[first:last], k[:last])
+                dropped = dropout(weights, rate, counter)
+                counter += dropped.size
+                add_to(grad_v, dropped @ grad_attended[first:last])
+                grad_scores = v[:last] @ grad_attended[first:last].T
+                _through_softmax(grad_scores, weights, dropped, f32(d_k**-0.5))
+                np.dot(grad_scores.T, k[:last], grad_q[first:last])
+                add_to(grad_k, grad_scores @ q[first:last])
+            _put_columns(grad_qkv, start, stop, head * d_k, grad_q)
+            _put_columns(grad_qkv, start, stop, (heads + head) * d_k, grad_k)
+            _put_columns(grad_qkv, start, stop, 2 * heads * d_k + head * d_v, grad_v)
+    return grad_qkv
+
+
+class UnpaddedAttention(torch.autograd.Function):
+    """`padded_attention`, for float32 on the CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, offsets: Indices, heads: int, d_k: int, rate: float) -> Tensor:
+        ctx.arguments = (as_array(qkv), offsets, heads, d_k, rate, dropout_counter(rate))
+        return torch.from_numpy(_forward(*ctx.arguments))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return torch.from_numpy(_backward(as_array(grad), *ctx.arguments)), None, None, None, None

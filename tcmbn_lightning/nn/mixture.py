@@ -1,0 +1,58 @@
+"""A mixture of multivariate Bernoullis: a distribution over sets of labels."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import Categorical, Distribution, constraints
+from torch.nn.functional import logsigmoid
+
+
+class BernoulliMixture(Distribution):
+    """p(y) = Σ_k π_k Π_m Bernoulli(y_m; μ_km), for y in {0, 1}^M (Eq. 8).
+
+    Args:
+        weight_logits: [..., K], with π = softmax(weight_logits).
+        logits: [..., K, M], with μ = sigmoid(logits).
+    """
+
+    arg_constraints = {"log_weights": constraints.real_vector, "logits": constraints.independent(constraints.real, 2)}  # noqa: RUF012
+    support = constraints.independent(constraints.boolean, 1)
+
+    def __init__(self, weight_logits: Tensor, logits: Tensor, validate_args: bool | None = None) -> None:
+        batch_shape = torch.broadcast_shapes(weight_logits.shape[:-1], logits.shape[:-2])
+        self.log_weights = weight_logits.log_softmax(-1).expand(*batch_shape, -1)
+        self.logits = logits.expand(*batch_shape, -1, -1)
+        super().__init__(batch_shape, logits.shape[-1:], validate_args)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """[..., M] → [...]"""
+        if self._validate_args:
+            self._validate_sample(value)
+        signs = 2 * value.to(self.logits.dtype)[..., None, :] - 1
+        return (self.log_weights + logsigmoid(signs * self.logits).sum(-1)).logsumexp(-1)
+
+    @property
+    def mean(self) -> Tensor:
+        """[..., M]: each label's probability."""
+        return (self.log_weights.exp()[..., None, :] @ self.logits.sigmoid()).squeeze(-2)
+
+    @property
+    def variance(self) -> Tensor:
+        mean = self.mean
+        return mean * (1 - mean)
+
+    @property
+    def covariance(self) -> Tensor:
+        """[..., M, M]: Eq. 12, centred first so that rounding cannot make it indefinite."""
+        weights, means = self.log_weights.exp()[..., None], self.logits.sigmoid()
+        centred = means - self.mean[..., None, :]
+        within = (weights * means * (1 - means)).sum(-2)
+        return (weights * centred).mT @ centred + torch.diag_embed(within)
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """[*sample_shape, ..., M]"""
+        component = Categorical(logits=self.log_weights).sample(torch.Size(sample_shape))
+        logits = self.logits.expand(*sample_shape, *self.logits.shape)
+        return logits.take_along_dim(component[..., None, None], -2).squeeze(-2).sigmoid().bernoulli()
