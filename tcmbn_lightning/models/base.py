@@ -45,6 +45,10 @@ class EventModel(StreamModel):
         self.threshold = self.baseline_threshold = 0.5
         self._epoch_figures = EpochFigures()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this around every hook, and nn.Module's checks of it would take a twentieth of a step.
+        (object.__setattr__ if name == "_current_fx_name" else nn.Module.__setattr__)(self, name, value)
+
     @abstractmethod
     def networks(self, labels: int) -> tuple[nn.Module, Head]:
         """An encoder from `(times, labels, offsets)` to each event's history, and the head that reads it."""

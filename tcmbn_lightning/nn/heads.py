@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from tcmbn_lightning.nn.kernels.compiled import kernels_apply
-from tcmbn_lightning.nn.kernels.mixture import MixtureLoss, log_prob_and_mean
+from tcmbn_lightning.nn.kernels.compiled import kernels_apply, weights_and_biases
+from tcmbn_lightning.nn.kernels.head import CompiledLoss, log_prob_and_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 
@@ -34,21 +34,18 @@ class MixtureHead(Head):
         self.to_means = nn.Linear(d_model, components * labels)
 
     def forward(self, history: Tensor) -> BernoulliMixture:
-        weight_logits, hidden = self._up_to_means(history)
-        logits = self.to_means(hidden).unflatten(-1, (self.to_weights.out_features, -1))
-        return BernoulliMixture(weight_logits, logits, validate_args=False)
+        for_weights, for_means = nn.functional.elu(self.both_first_layers(history)).chunk(2, -1)
+        logits = self.to_means(for_means).unflatten(-1, (self.to_weights.out_features, -1))
+        # Under mixed precision the likelihood stays in float32.
+        dtype = torch.promote_types(logits.dtype, torch.float32)
+        return BernoulliMixture(self.to_weights(for_weights).to(dtype), logits.to(dtype), validate_args=False)
 
     def score(self, history: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if kernels_apply(history):
-            return log_prob_and_mean(*self._up_to_means(history), self.to_means.weight, self.to_means.bias, targets)
+            return log_prob_and_mean(history, targets, *weights_and_biases(self))
         return super().score(history, targets)
 
     def loss(self, history: Tensor, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
         if kernels_apply(history):
-            last_layer = self.to_means.weight, self.to_means.bias
-            return MixtureLoss.apply(*self._up_to_means(history), *last_layer, targets, knowledge)
+            return CompiledLoss.apply(knowledge, targets, history, *weights_and_biases(self))
         return super().loss(history, targets, knowledge)
-
-    def _up_to_means(self, history: Tensor) -> tuple[Tensor, Tensor]:
-        for_weights, for_means = nn.functional.elu(self.both_first_layers(history)).chunk(2, -1)
-        return self.to_weights(for_weights), for_means

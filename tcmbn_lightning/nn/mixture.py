@@ -35,7 +35,7 @@ class BernoulliMixture(Distribution):
     @property
     def mean(self) -> Tensor:
         """[..., M]: each label's probability."""
-        return (self.log_weights.exp()[..., None, :] @ self.logits.sigmoid()).squeeze(-2)
+        return (self.log_weights.exp()[..., None] * self.logits.sigmoid()).sum(-2)
 
     @property
     def variance(self) -> Tensor:

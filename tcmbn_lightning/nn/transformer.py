@@ -1,11 +1,13 @@
 """The paper's encoder: multi-hot labels plus a temporal encoding, through post-norm attention blocks."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
-from tcmbn_lightning.nn.attention import CausalAttention
-from tcmbn_lightning.nn.kernels.block import NORM_EPS, AfterAttention
-from tcmbn_lightning.nn.kernels.compiled import Indices, kernels_apply
+from tcmbn_lightning.nn.kernels.block import CompiledBlock
+from tcmbn_lightning.nn.kernels.compiled import Indices, kernels_apply, weights_and_biases
+from tcmbn_lightning.nn.kernels.layers import NORM_EPS
 
 
 class TemporalEncoding(nn.Module):
@@ -26,29 +28,44 @@ class TemporalEncoding(nn.Module):
         return torch.addcmul(self.phases, times[:, None], self.frequencies).sin_()
 
 
+def causal_attention(qkv: Tensor, offsets: Indices, heads: int, d_k: int, rate: float) -> Tensor:
+    """Eq. 4 within each sequence: [events, heads × (2 d_k + d_v)] → [events, heads × d_v]."""
+    lengths = np.diff(offsets)
+    shape = (max(len(lengths), 1), int(lengths.max(initial=1)))
+    slots = torch.from_numpy(np.flatnonzero(np.arange(shape[1]) < lengths[:, None])).to(qkv.device)
+    padded = qkv.new_zeros(shape[0] * shape[1], qkv.shape[1]).index_copy(0, slots, qkv).unflatten(0, shape)
+    parts = padded.tensor_split([heads * d_k, 2 * heads * d_k], -1)
+    q, k, v = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
+    # Padding follows each sequence's events, so the causal mask already hides it.
+    attended = scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=True)
+    return attended.transpose(1, 2).flatten(2).flatten(0, 1)[slots]
+
+
 class Block(nn.Module):
     """Attention, then a feed-forward network; each is added to its input and normalised."""
 
     def __init__(self, d_model: int, d_inner: int, heads: int, d_k: int, d_v: int, dropout: float) -> None:
         super().__init__()
-        self.attention = CausalAttention(d_model, heads, d_k, d_v, dropout)
+        self.heads, self.d_k, self.dropout = heads, d_k, float(dropout)
+        widths = [heads * d_k, heads * d_k, heads * d_v]
+        self.to_qkv = nn.Linear(d_model, sum(widths), bias=False)
         self.merge_heads = nn.Linear(heads * d_v, d_model)
         self.attention_norm = nn.LayerNorm(d_model, eps=NORM_EPS)
         self.into_inner = nn.Linear(d_model, d_inner)
         self.out_of_inner = nn.Linear(d_inner, d_model)
         self.feed_forward_norm = nn.LayerNorm(d_model, eps=NORM_EPS)
-        self.dropout = nn.Dropout(dropout)
-        nn.init.xavier_uniform_(self.merge_heads.weight)
+        for weight in (*self.to_qkv.weight.data.split(widths), self.merge_heads.weight):
+            nn.init.xavier_uniform_(weight)
 
     def forward(self, x: Tensor, offsets: Indices) -> Tensor:
-        attended = self.attention(x, offsets)
-        if kernels_apply(attended):
-            layers = self.merge_heads, self.attention_norm, self.into_inner, self.out_of_inner, self.feed_forward_norm
-            parameters = (parameter for layer in layers for parameter in (layer.weight, layer.bias))
-            return AfterAttention.apply(self.dropout.p if self.training else 0.0, x, attended, *parameters)
-        x = self.attention_norm(x + self.dropout(self.merge_heads(attended)))
-        inner = self.dropout(nn.functional.gelu(self.into_inner(x)))
-        return self.feed_forward_norm(x + self.dropout(self.out_of_inner(inner)))
+        """[events, d_model] → [events, d_model]. Sequence s is rows `offsets[s]` to `offsets[s + 1]`."""
+        rate = self.dropout if self.training else 0.0
+        if kernels_apply(x):
+            return CompiledBlock.apply(offsets, self.heads, self.d_k, rate, x, *weights_and_biases(self))
+        attended = causal_attention(self.to_qkv(x), offsets, self.heads, self.d_k, rate)
+        x = self.attention_norm(x + dropout(self.merge_heads(attended), rate))
+        inner = dropout(gelu(self.into_inner(x)), rate)
+        return self.feed_forward_norm(x + dropout(self.out_of_inner(inner), rate))
 
 
 class TransformerEncoder(nn.Module):

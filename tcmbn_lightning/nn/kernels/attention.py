@@ -4,13 +4,10 @@ Queries go in tiles. The backward pass recomputes a tile's weights, and its drop
 Within a tile, arrays are [keys, queries], so that every inner loop runs over the queries.
 """
 
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor
 
-from tcmbn_lightning.nn.kernels.compiled import Floats, Indices, add_to, as_array, dropout, dropout_counter, f32, kernel, softmax_columns, whole_vectors
+from tcmbn_lightning.nn.kernels.compiled import Floats, Indices, f32, kernel, whole_vectors
+from tcmbn_lightning.nn.kernels.layers import add_to, dropout, softmax_columns
 
 TILE = 32
 
@@ -46,8 +43,9 @@ def _weights(queries: Floats, keys: Floats) -> Floats:
     return weights
 
 
-@kernel("f4[:, ::1](f4[:, ::1], i8[::1], i8, i8, f8, i8)")
-def _forward(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
+@kernel()
+def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
+    """[events, heads × (2 d_k + d_v)] → [events, heads × d_v]"""
     d_v = qkv.shape[1] // heads - 2 * d_k
     output = np.empty((len(qkv), heads * d_v), f32)
     for sequence in range(len(offsets) - 1):
@@ -80,8 +78,8 @@ def _through_softmax(grad: Floats, weights: Floats, dropped: Floats, scale: f32)
             grad[j, i] = scale * (grad[j, i] - weights[j, i] * total[i])
 
 
-@kernel("f4[:, ::1](f4[:, ::1], f4[:, ::1], i8[::1], i8, i8, f8, i8)")
-def _backward(grad: Floats, qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
+@kernel()
+def attend_backward(grad: Floats, qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
     d_v = qkv.shape[1] // heads - 2 * d_k
     grad_qkv = np.empty_like(qkv)
     for sequence in range(len(offsets) - 1):
@@ -106,16 +104,3 @@ def _backward(grad: Floats, qkv: Floats, offsets: Indices, heads: int, d_k: int,
             _put_columns(grad_qkv, start, stop, (heads + head) * d_k, grad_k)
             _put_columns(grad_qkv, start, stop, 2 * heads * d_k + head * d_v, grad_v)
     return grad_qkv
-
-
-class UnpaddedAttention(torch.autograd.Function):
-    """`padded_attention`, for float32 on the CPU."""
-
-    @staticmethod
-    def forward(ctx: Any, qkv: Tensor, offsets: Indices, heads: int, d_k: int, rate: float) -> Tensor:
-        ctx.arguments = (as_array(qkv), offsets, heads, d_k, rate, dropout_counter(rate))
-        return torch.from_numpy(_forward(*ctx.arguments))
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return torch.from_numpy(_backward(as_array(grad), *ctx.arguments)), None, None, None, None

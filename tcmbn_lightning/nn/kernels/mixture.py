@@ -1,50 +1,21 @@
-"""The mixture's last layer and its loss in one, a cache-sized block of events at a time.
+"""The mixture's likelihood and Eq. 11's gradient, worked out in the place of its logits.
 
-The K × M logits of an event are the bulk of a step. Each block of them is computed, scored and turned into its
-own gradient in place, so they are never all in memory. Within a block the events are the last axis of every
-array, and every inner loop runs over them.
+Events are the last axis of every array, and every inner loop runs over them.
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor
 
-from tcmbn_lightning.nn.kernels.compiled import (
-    ONE,
-    ZERO,
-    Floats,
-    Indices,
-    as_array,
-    exp_nonpositive,
-    f32,
-    kernel,
-    softmax_columns,
-    whole_vectors,
-)
-from tcmbn_lightning.nn.knowledge import GroupKnowledge
+from tcmbn_lightning.nn.kernels.compiled import ONE, ZERO, Floats, f32, kernel
+from tcmbn_lightning.nn.kernels.layers import exp_nonpositive, softmax_columns
 
-BLOCK_LOGITS = 2**20
 # A product of this many factors in [1/2, 1] cannot underflow, so one logarithm serves them all.
 LABELS_PER_LOG = 120
-# A component with less than this share of every event in a block gets no gradient: float32 could not hold it.
-NEGLIGIBLE = 1e-9
-
-
-@kernel("f4[:, ::1](f4[:, ::1])")
-def _events_last(rows: Floats) -> Floats:
-    """The transpose, with zero columns added up to whole vectors."""
-    columns = np.zeros((rows.shape[1], whole_vectors(len(rows))), f32)
-    for n in range(len(rows)):
-        for c in range(rows.shape[1]):
-            columns[c, n] = rows[n, c]
-    return columns
+# An event's gradient is of the order of 1, so float32 cannot hold a component's share of it below this.
+NEGLIGIBLE = 2.0**-24
 
 
 @kernel()
-def _score(logits: Floats, bias: Floats, weights: Floats, y: Floats) -> tuple[Floats, Floats]:
+def score(logits: Floats, bias: Floats, weights: Floats, y: Floats) -> tuple[Floats, Floats]:
     """log p(y) and p(k | y). In place, `logits` [K, M, events] become μ, and `weights` [K, events] become π."""
     components, labels, events = logits.shape
     posterior = weights.copy()
@@ -66,11 +37,14 @@ def _score(logits: Floats, bias: Floats, weights: Floats, y: Floats) -> tuple[Fl
                     product[n] = ONE
     joint_largest, joint_total = softmax_columns(posterior, ONE)
     prior_largest, prior_total = softmax_columns(weights, ONE)
-    return joint_largest - prior_largest + np.log(joint_total / prior_total), posterior
+    log_prob = np.empty(events, f32)
+    for n in range(events):
+        log_prob[n] = joint_largest[n] - prior_largest[n] + np.log(joint_total[n] / prior_total[n])
+    return log_prob, posterior
 
 
 @kernel()
-def _mean(means: Floats, weights: Floats) -> Floats:
+def mixture_mean(means: Floats, weights: Floats) -> Floats:
     components, labels, events = means.shape
     mean = np.zeros((labels, events), f32)
     for k in range(components):
@@ -80,124 +54,57 @@ def _mean(means: Floats, weights: Floats) -> Floats:
     return mean
 
 
-@kernel("(f4[:, :, ::1], f4[::1], f4[:, ::1], f4[:, ::1])")
-def _evaluate(logits: Floats, bias: Floats, weight_logits: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    weights = _events_last(weight_logits)
-    log_prob, _ = _score(logits, bias, weights, _events_last(targets))
-    return log_prob[: len(targets)], _mean(logits, weights).T[: len(targets)]
+@kernel()
+def _knowledge_loss(mean: Floats, events: int, members: Floats, q: Floats, weight: float) -> tuple[float, Floats, Floats]:
+    """λ times Eq. 10, its gradient by the mean, and the size of that gradient for each event."""
+    loss, excess, size = 0.0, members @ mean, np.zeros(mean.shape[1], f32)
+    for group in range(len(q)):
+        for n in range(events):
+            loss += weight * (excess[group, n] - q[group]) ** 2
+            excess[group, n] = 2 * weight * (excess[group, n] - q[group])
+            size[n] += abs(excess[group, n])
+    return loss, members.T @ excess, size
 
 
-@kernel("(f4[:, :, ::1], f4[::1], f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], f4, f4[::1], f4[:, ::1])")
-def _differentiate(
+@kernel()
+def differentiate(
     logits: Floats,
     bias: Floats,
-    weight_logits: Floats,
-    targets: Floats,
-    members: Floats,
-    q: Floats,
-    knowledge_weight: f32,
+    weights: Floats,
+    y: Floats,
+    events: int,
+    knowledge: tuple[Floats, Floats, float],
     grad_bias: Floats,
-    grad_weight_logits: Floats,
-) -> tuple[float, Indices]:
-    """Eq. 11 for a block, and the components that have a gradient, which replaces the first of `logits` in order."""
+) -> tuple[float, np.ndarray]:
+    """Eq. 11 over the first `events` columns, and which components have a gradient that is not negligible.
+
+    In place, `weights` and those components' `logits` become their own gradients, and `grad_bias` is added to.
+    """
     components, labels, padded = logits.shape
-    events = len(targets)
-    weights, y = _events_last(weight_logits), _events_last(targets)
-    log_prob, posterior = _score(logits, bias, weights, y)
+    log_prob, posterior = score(logits, bias, weights, y)
     posterior[:, events:] = weights[:, events:] = 0
-    loss = -float(log_prob[:events].sum())
-    mean = grad_mean = np.zeros((labels, padded), f32)
-    if len(q):
-        mean = _mean(logits, weights)
-        excess = members @ mean
-        for group in range(len(q)):
-            for n in range(events):
-                excess[group, n] -= q[group]
-                loss += knowledge_weight * excess[group, n] ** 2
-        grad_mean = members.T @ (f32(2) * knowledge_weight * excess)
+    loss, mean, pull_size = 0.0, np.zeros_like(y), np.zeros(padded, f32)
+    grad_mean = mean
+    if len(knowledge[1]):
+        mean = mixture_mean(logits, weights)
+        loss, grad_mean, pull_size = _knowledge_loss(mean, events, *knowledge)
 
-    live, count = np.empty(components, np.int64), 0
-    pull, row = np.empty(padded, f32), np.empty(padded, f32)
+    live, pull = np.empty(components, np.bool_), np.empty(padded, f32)
     for k in range(components):
-        share = ZERO
+        shares = 0
         for n in range(padded):
-            share += posterior[k, n] + knowledge_weight * weights[k, n]
+            shares += not posterior[k, n] + pull_size[n] * weights[k, n] < f32(NEGLIGIBLE)
             pull[n] = ONE
-        if not share < NEGLIGIBLE:
-            for m in range(labels):
-                total = ZERO
-                for n in range(padded):
-                    mu = logits[k, m, n]
-                    row[n] = posterior[k, n] * (mu - y[m, n]) + grad_mean[m, n] * weights[k, n] * mu * (ONE - mu)
-                    pull[n] += grad_mean[m, n] * (mu - mean[m, n])
-                for n in range(padded):
-                    logits[count, m, n] = row[n]
-                    total += row[n]
-                grad_bias[k * labels + m] += total
-            live[count] = k
-            count += 1
-        for n in range(events):
-            grad_weight_logits[n, k] = weights[k, n] * pull[n] - posterior[k, n]
-    return loss, live[:count]
-
-
-def _blocks(hidden: Floats, weight: Tensor, components: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """For each block: its rows, their hidden units [d, events], and their logits without bias [K, M, events]."""
-    size = max(32, BLOCK_LOGITS // len(weight) // 32 * 32)
-    for start in range(0, len(hidden), size):
-        rows = slice(start, start + size)
-        columns = torch.from_numpy(_events_last(hidden[rows]))
-        yield rows, columns, torch.mm(weight, columns).view(components, -1, columns.shape[1])
-
-
-@torch.no_grad()
-def log_prob_and_mean(
-    weight_logits: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
-) -> tuple[Tensor, Tensor]:
-    """`log_prob(targets)` and `mean` of the mixture whose logits are `linear(hidden, weight, bias)`."""
-    log_prob, mean = np.empty(len(targets), f32), np.empty(targets.shape, f32)
-    biases, weights, y = as_array(bias), as_array(weight_logits), as_array(targets)
-    for rows, _, logits in _blocks(as_array(hidden), weight, weights.shape[1]):
-        log_prob[rows], mean[rows] = _evaluate(logits.numpy(), biases, weights[rows], y[rows])
-    return torch.from_numpy(log_prob), torch.from_numpy(mean)
-
-
-class MixtureLoss(torch.autograd.Function):
-    """Eq. 11 for the same mixture. It is a sum over events, so the forward pass can take the gradient too."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        weight_logits: Tensor,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        targets: Tensor,
-        knowledge: GroupKnowledge,
-    ) -> Tensor:
-        biases, weights, y = as_array(bias), as_array(weight_logits), as_array(targets)
-        groups = knowledge.members.numpy(), knowledge.q.numpy(), knowledge.weight
-        components, width = weights.shape[1], hidden.shape[1]
-        grad_weights, grad_hidden = np.empty_like(weights), np.empty(hidden.shape, f32)
-        grad_weight, grad_bias = np.zeros(weight.shape, f32), np.zeros_like(biases)
-        loss = 0.0
-        for rows, columns, logits in _blocks(as_array(hidden), weight, components):
-            block_loss, live = _differentiate(
-                logits.numpy(), biases, weights[rows], y[rows], *groups, grad_bias, grad_weights[rows]
-            )
-            loss += block_loss
-            grad_logits = logits[: len(live)].flatten(0, 1)
-            if len(live) == components:
-                live_weight = weight
-                torch.from_numpy(grad_weight).addmm_(grad_logits, columns.T)
-            else:
-                live_weight = torch.from_numpy(as_array(weight).reshape(components, -1)[live].reshape(-1, width))
-                grad_weight.reshape(components, -1)[live] += (grad_logits @ columns.T).numpy().reshape(len(live), -1)
-            grad_hidden[rows] = (grad_logits.T @ live_weight).numpy()[: len(y[rows])]
-        ctx.gradients = grad_weights, grad_hidden, grad_weight, grad_bias
-        return hidden.new_full((), loss)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        scale = grad.item()
-        return *(torch.from_numpy(part if scale == 1 else part * f32(scale)) for part in ctx.gradients), None, None
+        live[k] = shares > 0
+        for m in range(labels if live[k] else 0):
+            total = ZERO
+            for n in range(padded):
+                mu = logits[k, m, n]
+                grad = posterior[k, n] * (mu - y[m, n]) + grad_mean[m, n] * weights[k, n] * mu * (ONE - mu)
+                logits[k, m, n] = grad
+                total += grad
+                pull[n] += grad_mean[m, n] * (mu - mean[m, n])
+            grad_bias[k * labels + m] += total
+        for n in range(padded):
+            weights[k, n] = weights[k, n] * pull[n] - posterior[k, n]
+    return loss - log_prob[:events].sum(), live
