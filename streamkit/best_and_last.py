@@ -70,7 +70,10 @@ class BestAndLast(Checkpoint):
         if self._best_step is None or not path.is_file():
             return False
         checkpoint = read_checkpoint(path)
-        return checkpoint["global_step"] == self._best_step and checkpoint["callbacks"].get(self.state_key) == self.state_dict()
+        return (
+            checkpoint["global_step"] == self._best_step
+            and checkpoint["callbacks"].get(self.state_key) == self.state_dict()
+        )
 
     def _save(self, trainer: Trainer) -> None:
         # Last first: a run killed between the two finds its best weights in last.ckpt.

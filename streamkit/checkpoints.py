@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,11 @@ def global_seed() -> int:
     return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
-def class_path(instance: object) -> str:
-    return f"{type(instance).__module__}.{type(instance).__qualname__}"
+def class_path(cls: type) -> str:
+    """The name that its package exports a class by, if it does, so that checkpoints outlive a move between files."""
+    package = cls.__module__.partition(".")[0]
+    exported = getattr(sys.modules[package], cls.__qualname__, None) is cls
+    return f"{package if exported else cls.__module__}.{cls.__qualname__}"
 
 
 def stamp(checkpoint: dict[str, Any], trainer: Trainer) -> None:
@@ -75,4 +79,4 @@ def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def _arguments(module: LightningModule | LightningDataModule) -> dict[str, Any]:
-    return {"class_path": class_path(module), "init_args": dict(module.hparams)}
+    return {"class_path": class_path(type(module)), "init_args": dict(module.hparams)}

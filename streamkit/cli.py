@@ -4,7 +4,6 @@ import logging
 import shlex
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,13 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.profilers import PassThroughProfiler
 
 from streamkit.best_and_last import BestAndLast
 from streamkit.checkpoints import read_checkpoint
 from streamkit.console import FitProgress, show
 from streamkit.errors import UserError
 from streamkit.interfaces import StreamData, StreamModel
+from streamkit.overhead import NoProfiler, skip_idle_hooks
 from streamkit.parsing import parse
 from streamkit.run_folder import RunFolder
 
@@ -29,15 +28,6 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
 }
-
-
-class NoProfiler(PassThroughProfiler):
-    """Lightning's idle profiler builds a generator around each of the dozens of hooks in a step."""
-
-    _nothing = nullcontext()
-
-    def profile(self, action_name: str) -> AbstractContextManager[None]:  # type: ignore[override]
-        return self._nothing
 
 
 class StreamCLI(LightningCLI):
@@ -67,22 +57,26 @@ class StreamCLI(LightningCLI):
             run=False,
         )
 
-    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to score, or to resume from.")
-        parser.add_lightning_class_args(Trainer, "trainer")
-        parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
-        # Not required here, so that `parse` can say how to choose them.
-        parser.add_lightning_class_args(StreamModel, "model", subclass_mode=True, required=False)
-        parser.add_lightning_class_args(StreamData, "data", subclass_mode=True, required=False)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config, self.notes = parse(parser, args, needs_checkpoint=self.command != "fit")
 
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:
+            # jsonargparse wraps what a constructor raises.
+            raise error.__cause__ if isinstance(error.__cause__, UserError) else error from None
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init.trainer
-        self.run = RunFolder(self.command, self.datamodule, self.parser.dump(self.config, skip_none=False))
+        self.run = RunFolder(self.command, self.datamodule, self.parser.dump(self.config, skip_unset=False))
         self.checkpoints = BestAndLast(self.run, self.model.monitor, self.model.monitor_mode)
-        callbacks = settings.callbacks if isinstance(settings.callbacks, list) else [*filter(None, [settings.callbacks])]
+        callbacks = (
+            settings.callbacks if isinstance(settings.callbacks, list) else [*filter(None, [settings.callbacks])]
+        )
         callbacks.append(self.run)
         if settings.enable_progress_bar is not False and not any(isinstance(found, ProgressBar) for found in callbacks):
             callbacks.append(FitProgress(self.model.monitor))
@@ -95,19 +89,24 @@ class StreamCLI(LightningCLI):
         # The model's callbacks go first, since they log the figures that the others record.
         self.model.trainer = trainer
         trainer.callbacks[:0] = self.model.configure_callbacks()  # type: ignore[attr-defined]
+        skip_idle_hooks(trainer.callbacks, self.model)  # type: ignore[attr-defined]
         return trainer
 
     def start(self) -> dict[str, Any]:
         """Read the data and describe it. Returns the figures that every run reports."""
         self.datamodule.setup(self.command)
         if self.config.ckpt_path:
-            self.model.adopt(read_checkpoint(Path(self.config.ckpt_path)), self.datamodule, training=self.command == "fit")
+            self.model.adopt(
+                read_checkpoint(Path(self.config.ckpt_path)), self.datamodule, training=self.command == "fit"
+            )
         show(self.trainer, *self.datamodule.describe(), *(f"Note: {note}." for note in self.notes), "")
         return {"data": self.datamodule.edition, **self.datamodule.counts()}
 
     def score(self, split: str, ckpt_path: str | None) -> Mapping[str, float]:
         evaluate = self.trainer.test if split == "test" else self.trainer.validate
-        results = evaluate(self.model, datamodule=self.datamodule, ckpt_path=ckpt_path, weights_only=True, verbose=False)
+        results = evaluate(
+            self.model, datamodule=self.datamodule, ckpt_path=ckpt_path, weights_only=True, verbose=False
+        )
         return results[0] if results else {}
 
     def finish(self, metrics: Mapping[str, Any], split: str) -> None:
@@ -131,7 +130,8 @@ def fit(arguments: Sequence[str]) -> None:
     saving = checkpoints in trainer.checkpoint_callbacks
     if checkpoints.best_epoch:
         metrics |= {"fit/best_epoch": checkpoints.best_epoch, **cli.score("val", checkpoints.best_model_path)}
-        show(trainer, f"Trained for {metrics['fit/seconds']:.1f} s; epoch {checkpoints.best_epoch} was best.\n")
+        seconds, best = metrics["fit/seconds"], checkpoints.best_epoch
+        show(trainer, f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
     else:
         metrics |= cli.score("val", None)
         if saving:

@@ -61,8 +61,7 @@ class RunFolder(Callback):
         return {"fit/seconds": self._ended - self._started, "fit/epochs_run": self._epochs_run}
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        """JSON has no NaN, so an undefined score is null."""
-        flat = {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in metrics.items()}
+        flat = {name: _for_json(value) for name, value in metrics.items()}
         (self.path / "metrics.json").write_text(json.dumps(flat, indent=2) + "\n")
 
     def _create(self, trainer: Trainer) -> Path:
@@ -74,7 +73,9 @@ class RunFolder(Callback):
             root.mkdir(parents=True, exist_ok=True)
             path = next(path for n in count(1) if _claim(path := root / (name if n == 1 else f"{name}-{n}")))
         except OSError as error:
-            raise UserError(f"Cannot make a run folder in {root}: {error.strerror}. Set --trainer.default_root_dir.") from error
+            raise UserError(
+                f"Cannot make a run folder in {root}: {error.strerror}. Set --trainer.default_root_dir."
+            ) from error
         (path / "config.yaml").write_text(self._config, encoding="utf-8")
         return path
 
@@ -85,3 +86,10 @@ def _claim(path: Path) -> bool:
     except FileExistsError:
         return False
     return True
+
+
+def _for_json(value: object) -> object:
+    """JSON has no NaN, so an undefined score is null. Scores are float32, and have no digits past the seventh."""
+    if not isinstance(value, float):
+        return value
+    return round(value, 7) if math.isfinite(value) else None

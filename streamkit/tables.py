@@ -6,9 +6,10 @@ import gzip
 import re
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +52,13 @@ def read_table(db: DuckDBPyConnection, path: Path, required: Sequence[str], opti
         raise UserError(f"{path} is empty. It needs a header and rows with the columns {', '.join(required)}.")
     table = f"table_{uuid.uuid4().hex}"
     try:
-        relation, header = _open(db, path, required)
-        positions = _positions(path, header, required, optional)
-        cells = {name: _cell(positions.get(name)) for name in (*required, *optional)}
-        filled = " OR ".join(f"{quoted(name)} IS NOT NULL" for name in cells)
-        relation.select(", ".join(f"{cell} AS {quoted(name)}" for name, cell in cells.items())).filter(filled).create(table)
-    except (duckdb.Error, OSError, EOFError, csv.Error) as error:
-        cause = re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n", str(error))[0]
-        raise UserError(f"{path} cannot be read: {cause}\nRepair the file, or save it again as UTF-8 CSV.") from error
+        with _opened(db, path, required) as (relation, header):
+            positions = _positions(path, header, required, optional)
+            cells = ", ".join(f"{_cell(positions.get(name))} AS {quoted(name)}" for name in (*required, *optional))
+            relation.select(cells).filter(" OR ".join(f"{quoted(name)} NOT NULL" for name in required)).create(table)
+    except (duckdb.Error, OSError, EOFError, csv.Error, zlib.error) as error:
+        cause = "\n".join(re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n\n", str(error))[0][:500].splitlines()[:6])
+        raise UserError(f"{path} cannot be read. {cause}\nRepair the file, or save it again.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.") from error
     return table
@@ -71,7 +71,10 @@ def quoted(name: str) -> str:
 def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     """Write rows under the union of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
     rows = [
-        {key: f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for key, cell in row.items()}
+        {
+            key: f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+            for key, cell in row.items()
+        }
         for row in rows
     ]
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -80,38 +83,43 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
         writer.writerows(rows)
 
 
-def _open(db: DuckDBPyConnection, path: Path, required: Sequence[str]) -> tuple[DuckDBPyRelation, list[str]]:
+@contextmanager
+def _opened(
+    db: DuckDBPyConnection, path: Path, required: Sequence[str]
+) -> Iterator[tuple[DuckDBPyRelation, list[str]]]:
+    """The file's rows and its header."""
     pattern = glob.escape(str(path.absolute()))
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind in (".parquet", ".pq"):
         relation = db.read_parquet(pattern, hive_partitioning=False)
-        return relation, relation.columns
-    if kind in (".json", ".jsonl", ".ndjson"):
+        yield relation, relation.columns
+    elif kind in (".json", ".jsonl", ".ndjson"):
         relation = db.read_json(pattern, hive_partitioning=False, sample_size=-1)
-        return relation, relation.columns
-    line, separator, header = _find_header(path, required)
-    # DuckDB's own detection may skip rows that it cannot place, so it is told everything.
-    relation = db.read_csv(
-        pattern,
-        auto_detect=False,
-        header=False,
-        skiprows=line,
-        sep=separator,
-        quotechar='"',
-        escapechar='"',
-        columns={f"column{index}": "VARCHAR" for index in range(len(header))},
-        null_padding=True,
-        parallel=False,
-        hive_partitioning=False,
-    )
-    return relation, header
+        yield relation, relation.columns
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield _open_text(db, path, required, Path(scratch) / "rows.csv")
 
 
-def _find_header(path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The line number, separator and cells of the early line that names most of the required columns."""
+def _open_text(
+    db: DuckDBPyConnection, path: Path, required: Sequence[str], copy: Path
+) -> tuple[DuckDBPyRelation, list[str]]:
+    """DuckDB's lenient modes can drop rows unannounced, so it reads strictly, from a copy with no title or filler."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file:
-        lines = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""]
+    with opener(path, "rt", encoding="utf-8-sig") as file, copy.open("w", encoding="utf-8") as rows:
+        early = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""]
+        number, separator, header = _find_header(early, required)
+        # Empty lines stand in for those left out, so that DuckDB's line numbers are the file's.
+        rows.write("\n" * number)
+        filler = f"{separator} \t\n"
+        rows.writelines(line if line.strip(filler) else "\n" for line in chain(early[number:], file))
+    columns = {f"column{index}": "VARCHAR" for index in range(len(header) or 1)}
+    dialect: dict[str, Any] = {"sep": separator, "quotechar": '"', "escapechar": '"'}
+    return db.read_csv(str(copy), auto_detect=False, header=False, columns=columns, **dialect), header
+
+
+def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The number, separator and cells of the line that names most of the required columns."""
     wanted = set(map(_key, required))
     candidates = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))

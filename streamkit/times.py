@@ -13,7 +13,13 @@ SECONDS_A_DAY = 86_400
 # Numbers whose median is between 1973 and 2286 in one of these units are Unix time.
 TICKS_A_SECOND = (1, 10**3, 10**6, 10**9)
 
-CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S%z", " %H:%M:%S %z")
+PARTS = r"(?i)^(.*?)(?:[ T,]+(\d\d?:\d\d[\d:.]*(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?)?$"
+CLOCKS = [
+    "%H:%M:%S",
+    "%H:%M",
+    "%H:%M:%S.%f",
+    *(f"%I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
+]
 YEARS = ("%y", "%Y")
 PLAIN_DATES = (
     *(f"%d.%m.{year}" for year in YEARS),
@@ -25,7 +31,9 @@ DAY_FIRST = tuple(f"%d{gap}%m{gap}{year}" for gap in "/-" for year in YEARS)
 MONTH_FIRST = tuple(f"%m{gap}%d{gap}{year}" for gap in "/-" for year in YEARS)
 
 
-def parse_times(db: DuckDBPyConnection, table: str, column: str, path: Path, time_format: str | None) -> tuple[str, str]:
+def parse_times(
+    db: DuckDBPyConnection, table: str, column: str, path: Path, time_format: str | None
+) -> tuple[str, str]:
     """A query for `table` with its text `column` as numbers, and their unit.
 
     Args:
@@ -41,7 +49,9 @@ def parse_times(db: DuckDBPyConnection, table: str, column: str, path: Path, tim
             db.execute(f"CREATE OR REPLACE TABLE {table}_times AS SELECT text, {value} AS value FROM spellings")
         except duckdb.Error as error:
             raise UserError(f"--data.time_format {time_format!r} is not a strptime pattern: {error}") from error
-        unread = f"FROM {table} JOIN {table}_times ON {quoted(column)} = text WHERE NOT coalesce(isfinite(value), false)"
+        unread = (
+            f"FROM {table} JOIN {table}_times ON {quoted(column)} = text WHERE NOT coalesce(isfinite(value), false)"
+        )
         count, row, text = first_row(db, f"SELECT count(*), min({table}.rowid), arg_min(text, {table}.rowid) {unread}")
         if not count:
             joined = f"FROM {table} LEFT JOIN {table}_times ON {quoted(column)} = text"
@@ -78,14 +88,14 @@ def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str 
     if numbers == total:
         return [as_numbers]
 
-    day_first, month_first = _dates(DAY_FIRST), _dates(MONTH_FIRST)
-    unclear = first_row(db, f"SELECT text FROM spellings WHERE {day_first} != {month_first} ORDER BY text")
-    if unclear and _all(db, f"({day_first} IS NULL) = ({month_first} IS NULL)"):
+    _read_dates(db)
+    unclear = first_row(db, "SELECT text FROM spellings WHERE day_first != month_first ORDER BY text")
+    if unclear and _all(db, "(day_first IS NULL) = (month_first IS NULL)"):
         raise UserError(
             f"{path}: column {column!r}: {unclear[0]!r} could be day first or month first, and no row tells which.\n"
             "Give the spelling, as in --data.time_format '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
         )
-    return [(day_first, DAYS), (month_first, DAYS), as_numbers]
+    return [("day_first", DAYS), ("month_first", DAYS), as_numbers]
 
 
 def _refuse_thousands(db: DuckDBPyConnection, path: Path, column: str) -> None:
@@ -98,14 +108,27 @@ def _refuse_thousands(db: DuckDBPyConnection, path: Path, column: str) -> None:
         )
 
 
-def _dates(numeric_dates: tuple[str, ...]) -> str:
-    def spelled(dates: tuple[str, ...]) -> str:
-        return f"try_strptime(text, {[date + clock for date in dates for clock in CLOCKS]})::TIMESTAMPTZ"
+def _read_dates(db: DuckDBPyConnection) -> None:
+    """Give `spellings` the columns `day_first` and `month_first`: its days by either convention, or NULL."""
 
-    # DuckDB would take the 01 of 01/02/24 for a year, so a year comes first only where it has four digits.
-    year_first = f"coalesce(try_cast(text AS TIMESTAMPTZ), {spelled(YEAR_FIRST)})"
-    others = spelled(PLAIN_DATES + numeric_dates)
-    return _in_days(rf"CASE WHEN regexp_matches(text, '^\d{{4}}') THEN {year_first} ELSE {others} END")
+    def in_days(numeric_dates: tuple[str, ...]) -> str:
+        # DuckDB would take the 01 of 01/02/24 for a year, so a year comes first only where it has four digits.
+        day = f"""CASE WHEN year_first THEN try_strptime(part.day, {list(YEAR_FIRST)})
+            ELSE try_strptime(part.day, {list(numeric_dates + PLAIN_DATES)}) END"""
+        clock = f"CASE part.clock WHEN '' THEN 0 ELSE epoch(try_strptime(part.clock, {CLOCKS})::TIME) END"
+        zone = """CASE part.sign WHEN '' THEN 0
+            ELSE (part.sign || '60')::INT * (60 * part.hours::INT + ('0' || part.minutes)::INT) END"""
+        return f"coalesce(iso, epoch({day}) + {clock} - {zone}) / {SECONDS_A_DAY}"
+
+    db.execute(rf"""
+        CREATE OR REPLACE TABLE spellings AS
+        WITH parts AS (
+            SELECT text, regexp_matches(text, '^\d{{4}}') AS year_first,
+                CASE WHEN year_first THEN epoch(try_cast(text AS TIMESTAMPTZ)) END AS iso,
+                CASE WHEN iso IS NULL
+                    THEN regexp_extract(text, '{PARTS}', ['day', 'clock', 'sign', 'hours', 'minutes']) END AS part
+            FROM spellings)
+        SELECT text, {in_days(DAY_FIRST)} AS day_first, {in_days(MONTH_FIRST)} AS month_first FROM parts""")
 
 
 def _in_days(timestamp: str) -> str:

@@ -25,7 +25,9 @@ class EpochFigures(Callback):
     # A run resumed within an epoch does not start that epoch again.
     on_train_start = on_train_epoch_start
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
         self._loss += outputs["loss"]
         self._events += batch.events
         self._targets += len(batch.targets)
@@ -46,7 +48,9 @@ class EpochFigures(Callback):
             self.speeds.append(events / (time.perf_counter() - self._started))
             # Undo the scaling of each step's loss for several processes and for accumulation.
             loss *= trainer.accumulate_grad_batches / trainer.world_size
-            pl_module.log_dict({"train/loss": loss / targets, "train/events_per_second": self.speeds[-1]}, sync_dist=True)
+            pl_module.log_dict(
+                {"train/loss": loss / targets, "train/events_per_second": self.speeds[-1]}, sync_dist=True
+            )
 
 
 def _require_finite(trainer: Trainer, loss: float) -> None:

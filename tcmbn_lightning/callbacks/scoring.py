@@ -29,12 +29,14 @@ class Scoring(Callback):
         for metric in (self._model_metric, self._baseline_metric):
             metric.to(pl_module.device).reset()
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
         self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])
         # The baseline does not learn, so one pass serves a whole fit.
         if self._baseline is None:
             probabilities: Tensor = batch.scored_rows(pl_module.baseline(batch.labels, batch.offsets))
-            self._baseline_metric.update(probabilities, batch.targets, independent_log_prob(probabilities, batch.targets))
+            self._baseline_metric.update(
+                probabilities, batch.targets, independent_log_prob(probabilities, batch.targets)
+            )
 
     on_test_start, on_test_batch_end = on_validation_start, on_validation_batch_end  # type: ignore[assignment]
 
@@ -51,10 +53,14 @@ class Scoring(Callback):
         self._baseline = self._baseline or self._baseline_metric.compute()
         return self._model_metric.compute(), self._baseline
 
-    def _report(self, trainer: Trainer, model: "EventModel", split: str, scores: LabelScores, baseline: LabelScores) -> None:
+    def _report(
+        self, trainer: Trainer, model: "EventModel", split: str, scores: LabelScores, baseline: LabelScores
+    ) -> None:
         extras = {"threshold": model.threshold, "labels_without_auc": float(np.isnan(scores.auc).sum())}
         figures = {f"{split}/{name}": value for name, value in (scores.summary(model.threshold) | extras).items()}
-        figures |= {BASELINE_PREFIX[split] + name: value for name, value in baseline.summary(model.baseline_threshold).items()}
+        figures |= {
+            BASELINE_PREFIX[split] + name: value for name, value in baseline.summary(model.baseline_threshold).items()
+        }
         # Every process holds the same figures, so any reduction will do, and this one does not round.
         model.log_dict(figures, sync_dist=True, reduce_fx="max")
         if trainer.state.fn != "fit" and trainer.is_global_zero and (run := RunFolder.of(trainer)):

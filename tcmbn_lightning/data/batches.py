@@ -41,7 +41,9 @@ class Batch:
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         if self.times.device == device:
             return self
-        times, labels, targets = (part.to(device, non_blocking=non_blocking) for part in (self.times, self.labels, self.targets))
+        times, labels, targets = (
+            part.to(device, non_blocking=non_blocking) for part in (self.times, self.labels, self.targets)
+        )
         return Batch(times, labels, self.offsets, targets, None if self.scored is None else self.scored.to(device))
 
 
@@ -91,7 +93,9 @@ class Batches:
         trainer: tells the epoch and the process. None is the first epoch of a single process.
     """
 
-    def __init__(self, events: Events, labels: int, split: Split, batch_size: int | None, trainer: Trainer | None) -> None:
+    def __init__(
+        self, events: Events, labels: int, split: Split, batch_size: int | None, trainer: Trainer | None
+    ) -> None:
         self._events, self._labels, self._split, self._trainer = events, labels, split, trainer
         self._rank, self._processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         self._spans = events.spans(split)

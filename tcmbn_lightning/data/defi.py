@@ -18,7 +18,7 @@ BY_ACTION, BY_COIN = "transactionType", "reserveTransactions"
 class DefiData(EventsData):
     """The Aave V2 log in `$TCMBN_DATA/defi`, a plain events table, or simulated events of Table 1's shape."""
 
-    name = "defi"
+    set_name = "defi"
     simulated_shape = Shape(5000, 27, 2.0, {"action": 5, "coin": 34}, one_of_each_group=True)
 
     def read_folder(self, db: DuckDBPyConnection, folder: Path) -> tuple[str, PlainTable]:
@@ -26,18 +26,25 @@ class DefiData(EventsData):
         # A transaction may be in both kinds of file, and the by-coin copy sometimes names the wrong coin.
         db.execute(f"""
             CREATE TABLE transactions AS
-            SELECT *, id IS NOT NULL AND row_number() OVER (PARTITION BY id ORDER BY by_coin, coin, action) > 1 AS repeated,
+            SELECT *,
+                id IS NOT NULL AND row_number() OVER (PARTITION BY id ORDER BY by_coin, coin, action) > 1 AS repeated,
                 action IS NOT DISTINCT FROM 'usageAsCollateral' AS side_effect
             FROM ({" UNION ALL ".join(files)})""")
-        repeated, side_effects = first_row(db, "SELECT countif(repeated), countif(side_effect AND NOT repeated) FROM transactions")
+        repeated, side_effects = first_row(
+            db, "SELECT countif(repeated), countif(side_effect AND NOT repeated) FROM transactions"
+        )
         left_out = {
             "rows that repeat a transaction's id": repeated or 0,
             "usageAsCollateral rows, a side effect of other actions": side_effects or 0,
         }
+        # An incomplete transaction gives one row, so that it is counted once as left out.
         query = """(
-            SELECT "user" AS entity, timestamp AS time, unnest([action, coin]) AS label,
-                unnest(['action', 'coin']) AS "group", NULL::VARCHAR AS split
-            FROM transactions WHERE NOT repeated AND NOT side_effect)"""
+            WITH kept AS (
+                SELECT "user" AS entity, timestamp AS time, NULL::VARCHAR AS split, action, coin
+                FROM transactions WHERE NOT repeated AND NOT side_effect)
+            SELECT entity, time, split, action AS label, 'action' AS "group" FROM kept
+            UNION ALL SELECT entity, time, split, coin, 'coin' FROM kept
+            WHERE entity IS NOT NULL AND time IS NOT NULL)"""
         return "defi-aave-v2", PlainTable(query, DAYS, str(folder), Counter(left_out))
 
     def _transactions(self, db: DuckDBPyConnection, path: Path) -> str:

@@ -14,7 +14,9 @@ def choose_q(events: Events, schema: Schema, declared: int | dict[str, int] | No
     q = dict.fromkeys(schema.group_names, declared) if isinstance(declared, int) else dict(declared or {})
     for group, size in q.items():
         if group not in schema.group_names:
-            raise UserError(f"--data.q names the group {group!r}, but the data's groups are: {schema.group_names or 'none'}.")
+            raise UserError(
+                f"--data.q names the group {group!r}, but the data's groups are: {schema.group_names or 'none'}."
+            )
         labels = len(schema.members(group))
         require(0 <= size <= labels, f"--data.q for {group!r}", size, f"from 0 to its {labels} labels")
     for group in set(schema.group_names) - set(q):

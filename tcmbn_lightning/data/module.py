@@ -34,7 +34,7 @@ class EventsData(StreamData):
         time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
     """
 
-    name: ClassVar[str | None] = None
+    set_name: ClassVar[str | None] = None
     """A named data set's folder under $TCMBN_DATA."""
     simulated_shape: ClassVar[Shape]
     """What stands in for it where there is no such folder."""
@@ -44,7 +44,7 @@ class EventsData(StreamData):
 
     def __init__(
         self,
-        path: str | os.PathLike | None = None,  # type: ignore[type-arg]
+        path: str | os.PathLike | None = None,
         batch_size: int = 8,
         q: int | dict[str, int] | None = None,
         split_seed: int = 0,
@@ -104,8 +104,11 @@ class EventsData(StreamData):
         return len(self.events.spans(Split.TEST)) > 0
 
     def counts(self) -> dict[str, int]:
-        sizes = {"sequences": self.events.entities, "events": self.events.times, "labels": self.schema.labels}
-        return {f"data/{name}": len(items) for name, items in sizes.items()}
+        return {
+            "data/sequences": len(self.events.entities),
+            "data/events": len(self.events.times),
+            "data/labels": len(self.schema.labels),
+        }
 
     def describe(self) -> list[str]:
         counts = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
@@ -115,7 +118,9 @@ class EventsData(StreamData):
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
         lines += [f"left out: {count:,} {reason}" for reason, count in (+self._table.left_out).items()]
         if self.simulated:
-            lines.append("These events are simulated. For real ones, add --data.path or set TCMBN_DATA (see docs/data.md).")
+            lines.append(
+                "These events are simulated. For real ones, add --data.path or set TCMBN_DATA (see docs/data.md)."
+            )
         return [f"Data: {self.edition}, from {self._table.origin}", *(f"  {line}" for line in lines)]
 
     def _read(self, db: DuckDBPyConnection) -> tuple[str, PlainTable]:
@@ -124,12 +129,12 @@ class EventsData(StreamData):
             if path.is_dir():
                 return self.read_folder(db, path)
             return Path(path.name.removesuffix(".gz")).stem, read_plain_table(db, path, self.hparams["time_format"])
-        if self.name is None:
+        if self.set_name is None:
             raise UserError(f"This config needs --data.path: {PLAIN_TABLE}.")
-        if (folder := _data_root() / self.name).is_dir():
+        if (folder := _data_root() / self.set_name).is_dir():
             return self.read_folder(db, folder)
         self.simulated = True
-        return f"{self.name}-simulated", simulated_table(db, self.simulated_shape)
+        return f"{self.set_name}-simulated", simulated_table(db, self.simulated_shape)
 
     def _batches(self, split: Split, batch_size: int | None) -> Batches:
         return Batches(self.events, len(self.schema.labels), split, batch_size, self.trainer)

@@ -44,11 +44,14 @@ def to_events(db: DuckDBPyConnection, table: PlainTable, split_seed: int) -> tup
     _check_splits(db, table)
     db.execute(f"""
         CREATE TABLE entities AS
-        SELECT entity, (row_number() OVER (ORDER BY entity) - 1)::INTEGER AS sequence, md5_number('{split_seed}:' || entity) AS lot
+        SELECT entity, (row_number() OVER (ORDER BY entity) - 1)::INTEGER AS sequence,
+            md5_number('{split_seed}:' || entity) AS lot
         FROM complete GROUP BY entity HAVING min(time) < max(time)""")
     singles = first_row(db, "SELECT count(DISTINCT entity) FROM complete ANTI JOIN entities USING (entity)")[0]
     table.left_out["sequences of one event, which leave nothing to predict"] += singles
-    entities = db.sql("SELECT entity, row_number() OVER (ORDER BY lot) AS draw FROM entities ORDER BY sequence").fetchnumpy()
+    entities = db.sql(
+        "SELECT entity, row_number() OVER (ORDER BY lot) AS draw FROM entities ORDER BY sequence"
+    ).fetchnumpy()
     if not len(entities["entity"]):
         raise UserError(f"{table.origin}: no entity has events at two different times, so there is nothing to predict.")
 
@@ -96,7 +99,8 @@ def _keep_complete_rows(db: DuckDBPyConnection, table: PlainTable) -> None:
 def _number_labels(db: DuckDBPyConnection, table: PlainTable) -> tuple[list[str], list[str | None]]:
     db.execute("""
         CREATE TABLE labels AS
-        SELECT label, min("group") AS "group", max("group") AS other, (row_number() OVER (ORDER BY label) - 1)::INTEGER AS label_id
+        SELECT label, min("group") AS "group", max("group") AS other,
+            (row_number() OVER (ORDER BY label) - 1)::INTEGER AS label_id
         FROM complete GROUP BY label""")
     if (count := first_row(db, "SELECT count(*) FROM labels")[0]) > MAX_LABELS:
         raise UserError(
@@ -105,7 +109,9 @@ def _number_labels(db: DuckDBPyConnection, table: PlainTable) -> tuple[list[str]
         )
     if clash := first_row(db, 'SELECT label, "group", other FROM labels WHERE "group" != other ORDER BY label'):
         label, group, other = clash
-        raise UserError(f"{table.origin}: label {label!r} is in groups {group!r} and {other!r}. Give the two different names.")
+        raise UserError(
+            f"{table.origin}: label {label!r} is in groups {group!r} and {other!r}. Give the two different names."
+        )
     rows = db.sql('SELECT label, "group" FROM labels ORDER BY label').fetchall()
     return [label for label, _ in rows], [group for _, group in rows]
 
@@ -116,8 +122,12 @@ def _check_splits(db: DuckDBPyConnection, table: PlainTable) -> None:
         return
     if unknown := [name for name in found if name not in SPLIT_NAMES]:
         cell = repr(unknown[0]) if unknown[0] else "an empty cell"
-        raise UserError(f"{table.origin}: column 'split' holds {cell}. Mark every row train, val or test, or drop the column.")
-    query = "SELECT entity, min(split), max(split) FROM complete GROUP BY entity, time HAVING min(split) != max(split) ORDER BY ALL"
+        raise UserError(
+            f"{table.origin}: column 'split' holds {cell}. Mark every row train, val or test, or drop the column."
+        )
+    query = """
+        SELECT entity, min(split), max(split) FROM complete
+        GROUP BY entity, time HAVING min(split) != max(split) ORDER BY ALL"""
     if clash := first_row(db, query):
         entity, split, other = clash
         raise UserError(

@@ -18,6 +18,7 @@ from torch.distributions import Distribution
 from streamkit.checkpoints import global_seed
 from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
+from tcmbn_lightning.callbacks.cpu_settings import CpuSettings
 from tcmbn_lightning.callbacks.epoch_figures import EpochFigures
 from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX, Scoring
 from tcmbn_lightning.data.batches import Batch
@@ -80,9 +81,12 @@ class EventModel(StreamModel):
 
     def configure_callbacks(self) -> list[Callback]:
         """Scoring and early stopping, unless the trainer has its own."""
-        stopping = EarlyStopping(self.monitor, mode=self.monitor_mode, patience=self.patience, strict=False, check_finite=False)
+        stopping = EarlyStopping(
+            self.monitor, mode=self.monitor_mode, patience=self.patience, strict=False, check_finite=False
+        )
         present = self.trainer.callbacks  # type: ignore[attr-defined]
-        return [own for own in (Scoring(), self._epoch_figures, stopping) if not any(isinstance(c, type(own)) for c in present)]
+        callbacks = CpuSettings(), Scoring(), self._epoch_figures, stopping
+        return [own for own in callbacks if not any(isinstance(c, type(own)) for c in present)]
 
     def setup(self, stage: str) -> None:
         self._processes = self.trainer.world_size
@@ -104,7 +108,10 @@ class EventModel(StreamModel):
         checkpoint["data"] = {"edition": self._data.edition, "fingerprint": self._data.events.fingerprint()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.threshold, self.baseline_threshold = checkpoint["thresholds"]["model"], checkpoint["thresholds"]["baseline"]
+        self.threshold, self.baseline_threshold = (
+            checkpoint["thresholds"]["model"],
+            checkpoint["thresholds"]["baseline"],
+        )
         if self._trainer is None:
             self.build(Schema(**checkpoint["schema"]))
             return

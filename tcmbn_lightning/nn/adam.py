@@ -10,7 +10,9 @@ from torch import Tensor
 class LeanAdam(torch.optim.Optimizer):
     """torch's fused Adam kernel, called directly, with one step count for all. Every parameter needs a gradient."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, eps: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, eps: float, betas: tuple[float, float] = (0.9, 0.999)
+    ) -> None:
         super().__init__(parameters, {"lr": lr, "eps": eps, "betas": betas, "step": 0})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -19,7 +21,10 @@ class LeanAdam(torch.optim.Optimizer):
             parameters = group["params"]
             if not group["step"]:
                 for parameter in parameters:
-                    self.state[parameter] = {"exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
+                    self.state[parameter] = {
+                        "exp_avg": torch.zeros_like(parameter),
+                        "exp_avg_sq": torch.zeros_like(parameter),
+                    }
             group["step"] += 1
             states = [self.state[parameter] for parameter in parameters]
             with torch.no_grad():

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Independent
+from torch.distributions import Bernoulli
 
 from tcmbn_lightning.nn.kernels.compiled import Indices
 
@@ -30,4 +30,4 @@ class PersonalFrequency(nn.Module):
 
 def independent_log_prob(probabilities: Tensor, targets: Tensor) -> Tensor:
     """[events]. `Bernoulli` clamps the probabilities, so a label unseen in training costs much, but not infinitely."""
-    return Independent(Bernoulli(probabilities, validate_args=False), 1, validate_args=False).log_prob(targets.float())
+    return Bernoulli(probabilities, validate_args=False).log_prob(targets.float()).sum(-1)

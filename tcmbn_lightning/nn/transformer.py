@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
-from tcmbn_lightning.nn.kernels.block import CompiledBlock
 from tcmbn_lightning.nn.kernels.compiled import Indices, kernels_apply, weights_and_biases
+from tcmbn_lightning.nn.kernels.encoder import CompiledEncoder
 from tcmbn_lightning.nn.kernels.layers import NORM_EPS
 
 
@@ -46,7 +46,7 @@ class Block(nn.Module):
 
     def __init__(self, d_model: int, d_inner: int, heads: int, d_k: int, d_v: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.d_k, self.dropout = heads, d_k, float(dropout)
+        self.heads, self.d_k, self.dropout = heads, d_k, dropout
         widths = [heads * d_k, heads * d_k, heads * d_v]
         self.to_qkv = nn.Linear(d_model, sum(widths), bias=False)
         self.merge_heads = nn.Linear(heads * d_v, d_model)
@@ -60,8 +60,6 @@ class Block(nn.Module):
     def forward(self, x: Tensor, offsets: Indices) -> Tensor:
         """[events, d_model] → [events, d_model]. Sequence s is rows `offsets[s]` to `offsets[s + 1]`."""
         rate = self.dropout if self.training else 0.0
-        if kernels_apply(x):
-            return CompiledBlock.apply(offsets, self.heads, self.d_k, rate, x, *weights_and_biases(self))
         attended = causal_attention(self.to_qkv(x), offsets, self.heads, self.d_k, rate)
         x = self.attention_norm(x + dropout(self.merge_heads(attended), rate))
         inner = dropout(gelu(self.into_inner(x)), rate)
@@ -73,13 +71,19 @@ class TransformerEncoder(nn.Module):
         self, labels: int, d_model: int, d_inner: int, layers: int, heads: int, d_k: int, d_v: int, dropout: float
     ) -> None:
         super().__init__()
+        self.heads, self.d_k, self.dropout = heads, d_k, float(dropout)
         self.embed = nn.Linear(labels, d_model, bias=False)
         self.encode_time = TemporalEncoding(d_model)
         self.blocks = nn.ModuleList(Block(d_model, d_inner, heads, d_k, d_v, dropout) for _ in range(layers))
 
     def forward(self, times: Tensor, labels: Tensor, offsets: Indices) -> Tensor:
         """[events] and [events, labels] → [events, d_model]: row i is H_i, the history up to and with event i."""
-        x, encoded_times = self.embed(labels), self.encode_time(times)
+        encoded_times = self.encode_time(times)
+        if kernels_apply(encoded_times):
+            attention = self.heads, self.d_k, self.dropout if self.training else 0.0
+            of_blocks = (parameter for block in self.blocks for parameter in weights_and_biases(block))
+            return CompiledEncoder.apply(encoded_times, labels, offsets, attention, self.embed.weight, *of_blocks)
+        x = self.embed(labels)
         for block in self.blocks:
             x = block(x + encoded_times, offsets)
         return x

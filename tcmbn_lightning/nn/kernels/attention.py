@@ -1,15 +1,16 @@
 """Causal attention over unpadded sequences, with dropout, in memory linear in their length.
 
-Queries go in tiles. The backward pass recomputes a tile's weights, and its dropout mask from the same seed.
+Queries go in tiles. The backward pass reads the weights of as many as were kept, and recomputes the others.
 Within a tile, arrays are [keys, queries], so that every inner loop runs over the queries.
 """
 
 import numpy as np
 
-from tcmbn_lightning.nn.kernels.compiled import Floats, Indices, f32, kernel, whole_vectors
+from tcmbn_lightning.nn.kernels.compiled import Arrays, Floats, Indices, f32, kernel, whole_vectors
 from tcmbn_lightning.nn.kernels.layers import add_to, dropout, softmax_columns
 
 TILE = 32
+MAX_KEPT_WEIGHTS = 2**20
 
 
 @kernel()
@@ -32,22 +33,29 @@ def _put_columns(target: Floats, start: int, stop: int, column: int, block: Floa
 
 
 @kernel()
-def _weights(queries: Floats, keys: Floats) -> Floats:
+def _room(kept: Floats, used: int, keys: int, tile: int) -> tuple[Floats, bool]:
+    """Where a tile's weights go, and whether that is within `kept`."""
+    fits = used + keys * tile <= len(kept)
+    return (kept[used : used + keys * tile] if fits else np.empty(keys * tile, f32)).reshape(keys, tile), fits
+
+
+@kernel()
+def _weigh(queries: Floats, keys: Floats, weights: Floats) -> None:
     """Eq. 4's softmax for queries that stand at the last positions of the keys."""
-    weights = keys @ queries.T
+    np.dot(keys, queries.T, weights)
     count, tile = weights.shape
     for j in range(tile):
         for i in range(j):
             weights[count - tile + j, i] = -np.inf
     softmax_columns(weights, f32(queries.shape[1] ** -0.5))
-    return weights
 
 
 @kernel()
-def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
-    """[events, heads × (2 d_k + d_v)] → [events, heads × d_v]"""
+def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Arrays:
+    """[events, heads × (2 d_k + d_v)] → [events, heads × d_v], and the kept weights."""
     d_v = qkv.shape[1] // heads - 2 * d_k
     output = np.empty((len(qkv), heads * d_v), f32)
+    kept, used = np.empty(MAX_KEPT_WEIGHTS, f32), 0
     for sequence in range(len(offsets) - 1):
         start, stop = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
@@ -57,11 +65,12 @@ def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, cou
             attended = np.empty_like(v)
             for first in range(0, len(q), TILE):
                 last = min(first + TILE, len(q))
-                dropped = dropout(_weights(q[first:last], k[:last]), rate, counter)
-                counter += dropped.size
-                np.dot(dropped.T, v[:last], attended[first:last])
+                weights, _ = _room(kept, used, last, last - first)
+                _weigh(q[first:last], k[:last], weights)
+                np.dot(dropout(weights, rate, counter + used).T, v[:last], attended[first:last])
+                used += weights.size
             _put_columns(output, start, stop, head * d_v, attended)
-    return output
+    return output, kept
 
 
 @kernel()
@@ -79,9 +88,11 @@ def _through_softmax(grad: Floats, weights: Floats, dropped: Floats, scale: f32)
 
 
 @kernel()
-def attend_backward(grad: Floats, qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Floats:
+def attend_backward(
+    grad: Floats, qkv: Floats, kept: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int
+) -> Floats:
     d_v = qkv.shape[1] // heads - 2 * d_k
-    grad_qkv = np.empty_like(qkv)
+    grad_qkv, used = np.empty_like(qkv), 0
     for sequence in range(len(offsets) - 1):
         start, stop = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
@@ -92,9 +103,11 @@ def attend_backward(grad: Floats, qkv: Floats, offsets: Indices, heads: int, d_k
             grad_q, grad_k, grad_v = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
             for first in range(0, len(q), TILE):
                 last = min(first + TILE, len(q))
-                weights = _weights(q[first:last], k[:last])
-                dropped = dropout(weights, rate, counter)
-                counter += dropped.size
+                weights, was_kept = _room(kept, used, last, last - first)
+                if not was_kept:
+                    _weigh(q[first:last], k[:last], weights)
+                dropped = dropout(weights, rate, counter + used)
+                used += weights.size
                 add_to(grad_v, dropped @ grad_attended[first:last])
                 grad_scores = v[:last] @ grad_attended[first:last].T
                 _through_softmax(grad_scores, weights, dropped, f32(d_k**-0.5))

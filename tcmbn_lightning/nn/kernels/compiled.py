@@ -12,7 +12,8 @@ from torch import Tensor, nn
 # A kernel given a signature is compiled (or read from the cache) on import, not in the first epoch.
 kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
-f32, u32 = np.float32, np.uint32
+f32 = np.float32
+u32 = np.uint32
 Floats = NDArray[f32]
 Indices = NDArray[np.int64]
 Arrays = tuple[Floats, ...]
@@ -27,7 +28,13 @@ def kernels_apply(tensor: Tensor) -> bool:
 
 def weights_and_biases(module: nn.Module) -> list[Tensor]:
     """`module.parameters()` for a module of plain layers, at a fifth of the cost."""
-    return [found for layer in module._modules.values() if layer for found in layer._parameters.values() if found is not None]
+    return [
+        found
+        for layer in module._modules.values()
+        if layer
+        for found in layer._parameters.values()
+        if found is not None
+    ]
 
 
 def as_array(tensor: Tensor) -> Floats:

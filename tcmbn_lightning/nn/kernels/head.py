@@ -83,7 +83,13 @@ def _linear_backward(grad: Floats, x: Floats, weight: Floats, grad_weight: Float
 
 @kernel()
 def _layers_backward(
-    grad_weights: Floats, grad_logits: Floats, live: np.ndarray, x: Floats, hidden: Floats, parameters: Arrays, grads: Arrays
+    grad_weights: Floats,
+    grad_logits: Floats,
+    live: np.ndarray,
+    x: Floats,
+    hidden: Floats,
+    parameters: Arrays,
+    grads: Arrays,
 ) -> Floats:
     """Add to `grads`, and return the gradient of `x`. Components that are not live are skipped."""
     first, _, to_weights, _, to_means, _ = parameters
@@ -138,7 +144,7 @@ def _loss(
 
 
 def log_prob_and_mean(history: Tensor, targets: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
-    """`Head.score` for float32 on the CPU, without gradients. `parameters` are the head's, in the order of its layers."""
+    """`Head.score` for float32 on the CPU, without gradients. `parameters` are the head's, in order."""
     log_prob, mean = _evaluate(as_array(history), as_array(targets), tuple(map(as_array, parameters)))
     return torch.from_numpy(log_prob), torch.from_numpy(mean)
 
@@ -151,7 +157,9 @@ class CompiledLoss(torch.autograd.Function):
         ctx.gradients = grad_history, *grads = [np.zeros(tensor.shape, f32) for tensor in (history, *parameters)]
         groups = knowledge.members.numpy(), knowledge.q.numpy(), knowledge.weight
         arrays = tuple(map(as_array, parameters))
-        return history.new_full((), _loss(as_array(history), as_array(targets), arrays, groups, grad_history, tuple(grads)))
+        return history.new_full(
+            (), _loss(as_array(history), as_array(targets), arrays, groups, grad_history, tuple(grads))
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

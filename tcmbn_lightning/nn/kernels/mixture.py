@@ -55,7 +55,9 @@ def mixture_mean(means: Floats, weights: Floats) -> Floats:
 
 
 @kernel()
-def _knowledge_loss(mean: Floats, events: int, members: Floats, q: Floats, weight: float) -> tuple[float, Floats, Floats]:
+def _knowledge_loss(
+    mean: Floats, events: int, members: Floats, q: Floats, weight: float
+) -> tuple[float, Floats, Floats]:
     """λ times Eq. 10, its gradient by the mean, and the size of that gradient for each event."""
     loss, excess, size = 0.0, members @ mean, np.zeros(mean.shape[1], f32)
     for group in range(len(q)):

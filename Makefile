@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help setup test format bench accuracy
+
+help:  ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+setup: .venv/.installed  ## Create .venv, install the project in it, and compile its kernels
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -c 'import tcmbn_lightning'
+	@touch $@
+
+test: setup  ## Run ruff, mypy and pytest; tests on real data need TCMBN_DATA
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses 2
+
+format: setup  ## Format the code and apply ruff's fixes
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: setup  ## Time training on one thread; PEER='command' times another program beside it
+	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer '$(PEER)')
+
+accuracy: setup  ## Train to the early stop on $TCMBN_DATA/splits with three seeds
+	$(BIN)/python -m benchmarks.accuracy

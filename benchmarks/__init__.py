@@ -1,0 +1,1 @@
+"""Timings and full-length training runs, kept out of the tests."""

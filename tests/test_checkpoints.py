@@ -1,0 +1,114 @@
+"""Resuming, scoring on other data, and checkpoints that cannot be used."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from tests.helpers import small_table
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(fit, lightning):
+    unbroken, first = fit(epochs=13), fit(epochs=10)
+    resumed = lightning("fit", "--ckpt_path", first.folder / "last.ckpt", "--trainer.max_epochs", 13)
+    assert resumed.metrics["fit/epochs_run"] == 3
+    assert resumed.scores == unbroken.scores
+    torch.testing.assert_close(
+        weights(resumed.folder / "last.ckpt"), weights(unbroken.folder / "last.ckpt"), atol=0, rtol=0
+    )
+    curves = [
+        pd.read_csv(run.folder / "history.csv")[["epoch", "train/loss", "val/auc"]] for run in (resumed, unbroken)
+    ]
+    pd.testing.assert_frame_equal(*curves)
+
+
+@pytest.fixture
+def past_its_best(fit):
+    run = fit("--model.patience", 2, "--model.learning_rate", 0.05, epochs=100)
+    assert run.metrics["fit/best_epoch"] < run.metrics["fit/epochs_run"]
+    return run
+
+
+def test_a_resumed_run_inherits_the_best_checkpoint(past_its_best, lightning):
+    last, epochs = past_its_best.folder / "last.ckpt", past_its_best.metrics["fit/epochs_run"]
+    resumed = lightning("fit", "--ckpt_path", last, "--trainer.max_epochs", epochs)
+    assert resumed.metrics["fit/epochs_run"] == 0
+    assert resumed.scores == past_its_best.scores
+    assert (resumed.folder / "best.ckpt").read_bytes() == (past_its_best.folder / "best.ckpt").read_bytes()
+
+
+def test_a_last_checkpoint_resumes_without_its_folder(past_its_best, lightning):
+    shutil.copy(past_its_best.folder / "last.ckpt", "moved.ckpt")
+    resumed = lightning("fit", "--ckpt_path", "moved.ckpt")
+    assert resumed.metrics["fit/best_epoch"] > past_its_best.metrics["fit/epochs_run"]
+
+
+def test_resuming_on_other_data_forgets_the_old_best(past_its_best, lightning):
+    small_table(seed=1).to_csv("other.csv")
+    resumed = lightning("fit", "--ckpt_path", past_its_best.folder / "last.ckpt", "--data.path", "other.csv")
+    assert resumed.metrics["fit/best_epoch"] > past_its_best.metrics["fit/epochs_run"]
+
+
+def test_model_settings_that_differ_from_the_checkpoints_are_never_dropped_silently(fit, lightning):
+    trained = fit()
+    best = trained.folder / "best.ckpt"
+    refused = lightning("fit", "--ckpt_path", best, "--model.learning_rate=0.5")
+    assert (refused.status, "model.learning_rate 0.006, so it cannot be 0.5" in refused.err) == (2, True)
+    noted = lightning("test", "--config", "tcmbn_defi", "--ckpt_path", best)
+    assert "model.components is the checkpoint's 4, not the config's 64" in noted.out
+    assert noted.metrics["test/auc"] == trained.metrics["test/auc"]
+
+
+def test_scoring_matches_labels_by_name_and_counts_unknown_ones(fit, lightning):
+    best, frame = fit().folder / "best.ckpt", small_table(seed=1).assign(split="test")
+    frame.to_csv("known.csv")
+    pd.concat([frame, frame.head(1).assign(label="A new one")]).to_csv("more.csv")
+    known, more = (lightning("test", "--ckpt_path", best, "--data.path", path) for path in ("known.csv", "more.csv"))
+    assert more.scores == known.scores
+    assert "1 rows with a label that the model never saw" in more.out
+
+
+def test_a_checkpoint_for_other_labels_or_another_edition_is_refused(fit, lightning):
+    best = fit().folder / "best.ckpt"
+    small_table().assign(label=lambda rows: "other " + rows.label).to_csv("other.csv")
+    assert "is for other labels" in lightning("test", "--ckpt_path", best, "--data.path", "other.csv").err
+    assert "the data found here is defi-simulated" in lightning("test", "--ckpt_path", best, "--data.path", "null").err
+
+
+class RunsOnLoad:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_a_checkpoint_that_cannot_be_used_gets_a_plain_message_and_runs_nothing(fit, lightning, monkeypatch):
+    best = fit().folder / "best.ckpt"
+    good = torch.load(best)
+    Path("cut.ckpt").write_bytes(best.read_bytes()[:5000])
+    torch.save(good | {"format_version": 99}, "newer.ckpt")
+    torch.save({"state_dict": {}}, "foreign.ckpt")
+    torch.save(good | {"extra": RunsOnLoad()}, "pickled.ckpt")
+    Path("planted.py").write_text("open('ran', 'w')")
+    monkeypatch.syspath_prepend(".")
+    good["settings"]["model"]["class_path"] = "planted.Model"
+    torch.save(good, "planted.ckpt")
+
+    messages = {
+        "absent": "no checkpoint at",
+        "cut": "cut off",
+        "newer": "format 99",
+        "foreign": "not written by this program",
+        "pickled": "not a checkpoint",
+        "planted": "No model or no data is chosen",
+    }
+    for name, message in messages.items():
+        run = lightning("test", "--ckpt_path", f"{name}.ckpt")
+        assert (run.status, message in run.err) == (2, True), run.err
+    assert not Path("ran").exists()
+    assert "planted" not in sys.modules
