@@ -148,4 +148,8 @@ def _key(name: str) -> str:
 
 
 def _cell(position: int | None) -> str:
-    return "NULL::VARCHAR" if position is None else f"nullif(trim(#{position + 1}::VARCHAR, e' \\t\\r\\n\u00a0'), '')"
+    if position is None:
+        return "NULL::VARCHAR"
+    # Spellings that look alike on the screen are one value.
+    text = f"replace(nfc_normalize(#{position + 1}::VARCHAR), chr(160), ' ')"
+    return rf"nullif(trim({text}, e' \t\r\n'), '')"

@@ -99,9 +99,10 @@ def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str 
 
 
 def _refuse_thousands(db: DuckDBPyConnection, path: Path, column: str) -> None:
-    """1,234 is read with a decimal comma only where another value shows that commas are decimal."""
+    """1,234 is read with a decimal comma only where another value shows that commas are decimal, and none has a point."""
     example = first_row(db, "SELECT min(text) FROM spellings WHERE contains(text, ',')")[0]
-    if example and _all(db, r"NOT contains(text, ',') OR regexp_full_match(text, '-?[1-9]\d{0,2},\d{3}')"):
+    could_be_thousands = r"NOT contains(text, ',') OR regexp_full_match(text, '-?[1-9]\d{0,2},\d{3}')"
+    if example and (_all(db, could_be_thousands) or not _all(db, "NOT contains(text, '.')")):
         raise UserError(
             f"{path}: column {column!r}: the comma in {example!r} could mark thousands or decimals.\n"
             "Save the times without thousands marks, or give --data.time_format number for a decimal comma."

@@ -72,6 +72,7 @@ def test_the_split_is_60_20_20_by_entity_and_follows_only_its_seed():
     assert [len(entities_in(data, split)) for split in Split] == [60, 20, 20]
     assert (data.events.splits == data.events.splits[data.events.starts[:-1]].repeat(data.events.lengths)).all()
     assert shuffled.events.fingerprint() == data.events.fingerprint()
+    assert loaded(frame.astype({"entity": float})).events.fingerprint() == data.events.fingerprint()
     assert entities_in(reseeded, Split.TEST) != entities_in(data, Split.TEST)
 
 

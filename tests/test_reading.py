@@ -25,6 +25,7 @@ SAVED = {
     "title": "Export of events, by time\n\n" + CLEAN,
     "padded title": "Events,,\n,,\n" + CLEAN,
     "blank rows": CLEAN.replace("\n7,2", "\n\n,,\n  \n7,2") + "\n\n",
+    "decomposed accents and hard spaces": CLEAN.replace("é", "e\u0301").replace("tea", "tea\u00a0"),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "other columns": "".join(f"x,{line},\n" for line in CLEAN.splitlines()),
 }
@@ -105,6 +106,8 @@ def test_unclear_times_are_refused_until_the_format_is_given():
     assert days("01/02/2024", "03/02/2024", time_format="%d/%m/%Y") == [19754, 19756]
     with pytest.raises(UserError, match="thousands or decimals"):
         days("999", "1,250")
+    with pytest.raises(UserError, match="thousands or decimals"):
+        days("14,75", "1.250")
     assert days("999", "1,250", time_format="number") == [1.25, 999]
     assert days(10**9, 2 * 10**9, time_format="number") == [1e9, 2e9]
 

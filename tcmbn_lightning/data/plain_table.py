@@ -42,10 +42,11 @@ def to_events(db: DuckDBPyConnection, table: PlainTable, split_seed: int) -> tup
     _keep_complete_rows(db, table)
     labels, groups = _number_labels(db, table)
     _check_splits(db, table)
+    # An id draws the same lot when a spreadsheet has turned 7 into 7.0.
     db.execute(f"""
         CREATE TABLE entities AS
         SELECT entity, (row_number() OVER (ORDER BY entity) - 1)::INTEGER AS sequence,
-            md5_number('{split_seed}:' || entity) AS lot
+            md5_number('{split_seed}:' || regexp_replace(entity, '[.]0$', '')) AS lot
         FROM complete GROUP BY entity HAVING min(time) < max(time)""")
     singles = first_row(db, "SELECT count(DISTINCT entity) FROM complete ANTI JOIN entities USING (entity)")[0]
     table.left_out["sequences of one event, which leave nothing to predict"] += singles
