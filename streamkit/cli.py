@@ -1,7 +1,6 @@
-"""`lightning fit`, `validate` and `test`, on `LightningCLI`."""
+"""`LightningCLI`, set up for this project's models, run folders and console."""
 
 import logging
-import shlex
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,6 +27,11 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
 }
+HELP = {
+    "usage": "%(prog)s [--config CONFIG ...] [--ckpt_path CKPT] [--{model,data,trainer}.SETTING VALUE ...]",
+    "description": "Later configs and flags win. For the model's and the data's settings, add --print_config to a "
+    "command, or ask as in --model.help tcmbn_lightning.TCMBN and --data.help tcmbn_lightning.DefiData.",
+}
 
 
 class StreamCLI(LightningCLI):
@@ -52,7 +56,7 @@ class StreamCLI(LightningCLI):
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            parser_kwargs={"prog": f"lightning {command}", "exit_on_error": False, "description": None},
+            parser_kwargs={"prog": f"lightning {command}", "exit_on_error": False, **HELP},
             args=list(arguments),
             run=False,
         )
@@ -114,41 +118,3 @@ class StreamCLI(LightningCLI):
         if self.trainer.is_global_zero:
             self.run.write_metrics(metrics)
         show(self.trainer, self.model.score_table(metrics, split), f"Run: {self.run.path}")
-
-
-def fit(arguments: Sequence[str]) -> None:
-    cli = StreamCLI("fit", arguments)
-    trainer, checkpoints = cli.trainer, cli.checkpoints
-    metrics = cli.start()
-    try:
-        trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path, weights_only=True)
-    except SystemExit:
-        if hasattr(cli.run, "path") and Path(checkpoints.last_model_path).exists():
-            show(trainer, f"\nStopped. To resume: lightning fit --ckpt_path {shlex.quote(checkpoints.last_model_path)}")
-        raise
-    metrics |= cli.run.fit_figures() | cli.model.fit_figures()
-    saving = checkpoints in trainer.checkpoint_callbacks
-    if checkpoints.best_epoch:
-        metrics |= {"fit/best_epoch": checkpoints.best_epoch, **cli.score("val", checkpoints.best_model_path)}
-        seconds, best = metrics["fit/seconds"], checkpoints.best_epoch
-        show(trainer, f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
-    else:
-        metrics |= cli.score("val", None)
-        if saving:
-            checkpoints.save_as_best(trainer)
-    split = "test" if cli.datamodule.has_test_split() else "val"
-    if split == "test":
-        metrics |= cli.score("test", None)
-    cli.finish(metrics, split)
-
-
-def validate(arguments: Sequence[str]) -> None:
-    _score_checkpoint(StreamCLI("validate", arguments), "val")
-
-
-def test(arguments: Sequence[str]) -> None:
-    _score_checkpoint(StreamCLI("test", arguments), "test")
-
-
-def _score_checkpoint(cli: StreamCLI, split: str) -> None:
-    cli.finish(cli.start() | dict(cli.score(split, cli.config.ckpt_path)), split)

@@ -9,9 +9,9 @@ from streamkit.configs import shipped_configs
 from streamkit.errors import UserError
 
 SUBCOMMANDS = {
-    "fit": ("streamkit.cli:fit", "Train a model, then score its best checkpoint on the test split"),
-    "validate": ("streamkit.cli:validate", "Score a checkpoint on the validation split"),
-    "test": ("streamkit.cli:test", "Score a checkpoint on the test split"),
+    "fit": ("streamkit.subcommands:fit", "Train a model, then score its best checkpoint on the test split"),
+    "validate": ("streamkit.subcommands:validate", "Score a checkpoint on the validation split"),
+    "test": ("streamkit.subcommands:test", "Score a checkpoint on the test split"),
 }
 
 USAGE = """\

@@ -14,7 +14,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from streamkit.errors import UserError
 from streamkit.interfaces import StreamData
-from streamkit.tables import write_csv
+from streamkit.spreadsheets import write_csv
 
 
 class RunFolder(Callback):

@@ -1,26 +1,21 @@
-"""Users' tables, read into DuckDB as text, and results written so that spreadsheets keep them as text."""
+"""Users' tables, read into DuckDB as text."""
 
 import csv
 import glob
-import gzip
 import re
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
+from streamkit.delimited import column_key, open_delimited
 from streamkit.errors import UserError
-
-SEPARATORS = ",;\t|"
-LINES_ABOVE_HEADER = 50
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
@@ -55,32 +50,18 @@ def read_table(db: DuckDBPyConnection, path: Path, required: Sequence[str], opti
         with _opened(db, path, required) as (relation, header):
             positions = _positions(path, header, required, optional)
             cells = ", ".join(f"{_cell(positions.get(name))} AS {quoted(name)}" for name in (*required, *optional))
-            relation.select(cells).filter(" OR ".join(f"{quoted(name)} NOT NULL" for name in required)).create(table)
+            relation.select(cells).create(table)
     except (duckdb.Error, OSError, EOFError, csv.Error, zlib.error) as error:
         cause = "\n".join(re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n\n", str(error))[0][:500].splitlines()[:6])
         raise UserError(f"{path} cannot be read. {cause}\nRepair the file, or save it again.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.") from error
+    db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required))}) IS NULL")
     return table
 
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
-    """Write rows under the union of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
-    rows = [
-        {
-            key: f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
-            for key, cell in row.items()
-        }
-        for row in rows
-    ]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-        writer.writeheader()
-        writer.writerows(rows)
 
 
 @contextmanager
@@ -98,53 +79,21 @@ def _opened(
         yield relation, relation.columns
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            yield _open_text(db, path, required, Path(scratch) / "rows.csv")
-
-
-def _open_text(
-    db: DuckDBPyConnection, path: Path, required: Sequence[str], copy: Path
-) -> tuple[DuckDBPyRelation, list[str]]:
-    """DuckDB's lenient modes can drop rows unannounced, so it reads strictly, from a copy with no title or filler."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file, copy.open("w", encoding="utf-8") as rows:
-        early = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""]
-        number, separator, header = _find_header(early, required)
-        # Empty lines stand in for those left out, so that DuckDB's line numbers are the file's.
-        rows.write("\n" * number)
-        filler = f"{separator} \t\n"
-        rows.writelines(line if line.strip(filler) else "\n" for line in chain(early[number:], file))
-    columns = {f"column{index}": "VARCHAR" for index in range(len(header) or 1)}
-    dialect: dict[str, Any] = {"sep": separator, "quotechar": '"', "escapechar": '"'}
-    return db.read_csv(str(copy), auto_detect=False, header=False, columns=columns, **dialect), header
-
-
-def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number, separator and cells of the line that names most of the required columns."""
-    wanted = set(map(_key, required))
-    candidates = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for number, line in enumerate(lines, 1)
-        for separator in SEPARATORS
-    ]
-    return max(candidates, key=lambda found: (len(wanted & set(map(_key, found[2]))), len(found[2])))
+            yield open_delimited(db, path, required, Path(scratch) / "rows.csv")
 
 
 def _positions(path: Path, header: list[str], required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
-    keys = [_key(name) for name in header]
-    if missing := [name for name in required if _key(name) not in keys]:
+    keys = [column_key(name) for name in header]
+    if missing := [name for name in required if column_key(name) not in keys]:
         found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
         raise UserError(
             f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n"
             f"Name the columns {', '.join(required)} in the header."
         )
     for name in (*required, *optional):
-        if keys.count(_key(name)) > 1:
+        if keys.count(column_key(name)) > 1:
             raise UserError(f"{path} has more than one column called {name!r}. Rename or remove the others.")
-    return {name: keys.index(_key(name)) for name in (*required, *optional) if _key(name) in keys}
-
-
-def _key(name: str) -> str:
-    return name.strip().casefold()
+    return {name: keys.index(column_key(name)) for name in (*required, *optional) if column_key(name) in keys}
 
 
 def _cell(position: int | None) -> str:

@@ -58,9 +58,9 @@ def parse_times(
             return f"(SELECT {table}.* REPLACE (value AS {quoted(column)}) {joined})", unit
         failures.append((count, row, text))
     count, row, text = min(failures)
-    expected = f"--data.time_format {time_format!r}" if time_format else "the others, as numbers or dates"
+    expected = f"spelled {time_format!r}" if time_format else "in a column of all numbers or all dates"
     raise UserError(
-        f"{path}: column {column!r}, data row {row + 1}: cannot read {text[:60]!r} as a time like {expected}"
+        f"{path}: column {column!r}, data row {row + 1}: cannot read {text[:60]!r} as a time {expected}"
         f"{f' ({count:,} such rows)' if count > 1 else ''}.\n"
         "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'."
     )
@@ -99,7 +99,7 @@ def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str 
 
 
 def _refuse_thousands(db: DuckDBPyConnection, path: Path, column: str) -> None:
-    """1,234 is read with a decimal comma only where another value shows that commas are decimal, and none has a point."""
+    """1,234 has a decimal comma only where another value shows that commas are decimal, and none has a point."""
     example = first_row(db, "SELECT min(text) FROM spellings WHERE contains(text, ',')")[0]
     could_be_thousands = r"NOT contains(text, ',') OR regexp_full_match(text, '-?[1-9]\d{0,2},\d{3}')"
     if example and (_all(db, could_be_thousands) or not _all(db, "NOT contains(text, '.')")):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.helpers import small_table
+from tests.helpers import ROOT, small_table
 
 
 def weights(path):
@@ -27,6 +27,16 @@ def test_a_resumed_run_ends_as_an_unbroken_one(fit, lightning):
         pd.read_csv(run.folder / "history.csv")[["epoch", "train/loss", "val/auc"]] for run in (resumed, unbroken)
     ]
     pd.testing.assert_frame_equal(*curves)
+
+
+def test_a_checkpoint_of_format_1_scores_as_it_did_and_resumes(lightning):
+    stored = "--ckpt_path", ROOT / "tests/stored/format_1.ckpt", "--data.path", ROOT / "tests/stored/simulated.csv"
+    metrics = lightning("test", *stored).metrics
+    expected = {"test/auc": 0.51388, "test/f1": 0.73794, "test/nll": 4.79556, "baseline/f1": 0.74595}
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    resumed = lightning("fit", *stored, "--trainer.max_epochs", 4)
+    assert pd.read_csv(resumed.folder / "history.csv").epoch.tolist() == [1, 2, 3, 4]
+    assert "max_epochs=1" in lightning("fit", *stored, "--trainer.max_epochs", 1).err
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from streamkit.errors import UserError
-from streamkit.tables import write_csv
+from streamkit.spreadsheets import write_csv
 from tests.helpers import as_rows, loaded, loaded_file
 
 CLEAN = "entity,time,label\n007,0,tea\n007,1.5,NA\n7,2,thé\n7,3,01\n"
@@ -133,7 +133,7 @@ def test_an_unreadable_time_is_named(times, named):
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN + "7,4,salt,pepper\n", "7,4,salt,pepper"),
+        ("Title\n\n" + CLEAN + "\n7,4,salt,pepper\n", "Line: 9\n.*7,4,salt,pepper"),
         (CLEAN + '7,4,"salt\n7,5,pepper\n', "cannot be read"),
         (CLEAN.replace("label", "label,Time"), "more than one column called 'time'"),
     ],

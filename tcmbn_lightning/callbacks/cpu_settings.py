@@ -12,11 +12,11 @@ LARGE_STEP = 10**9
 
 
 class CpuSettings(Callback):
-    """Keeps small steps on one thread, and subnormal numbers out of training.
+    """Keeps the kernels' BLAS on one thread, torch too for small steps, and subnormal numbers out of training.
 
-    Threads gain little on steps of a few milliseconds, and lose a great deal: torch's pool and BLAS's spin against
-    each other, and a busy core stalls every barrier. Adam's moments for an idle component decay into the subnormal
-    range, where arithmetic is many times slower on some processors.
+    Threads gain little on operations of microseconds, and one busy core stalls each of them: a fit can take forty
+    times as long. Adam's moments for an idle component decay into the subnormal range, where arithmetic is many
+    times slower on some processors.
     """
 
     def __init__(self) -> None:
@@ -39,9 +39,9 @@ class CpuSettings(Callback):
     on_exception = teardown
 
     def _limit_threads(self, trainer: Trainer, model: Any) -> None:
+        self._undo.enter_context(threadpool_limits(1, "blas"))
         data = trainer.datamodule  # type: ignore[attr-defined]
         events_a_step = data.events.lengths.mean() * data.hparams["batch_size"]
         if model.device.type == "cpu" and events_a_step * sum(map(torch.numel, model.parameters())) < LARGE_STEP:
             self._undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-            self._undo.enter_context(threadpool_limits(1, "blas"))

@@ -7,7 +7,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from streamkit.run_folder import RunFolder
-from streamkit.tables import write_csv
+from streamkit.spreadsheets import write_csv
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.metrics import LabelScores, NextEventScores
 from tcmbn_lightning.nn.frequency import independent_log_prob
@@ -50,8 +50,8 @@ class Scoring(Callback):
         self._report(trainer, pl_module, "test", *self._compute())
 
     def _compute(self) -> tuple[LabelScores, LabelScores]:
-        self._baseline = self._baseline or self._baseline_metric.compute()
-        return self._model_metric.compute(), self._baseline
+        self._baseline = self._baseline or _drain(self._baseline_metric)
+        return _drain(self._model_metric), self._baseline
 
     def _report(
         self, trainer: Trainer, model: "EventModel", split: str, scores: LabelScores, baseline: LabelScores
@@ -65,6 +65,12 @@ class Scoring(Callback):
         model.log_dict(figures, sync_dist=True, reduce_fx="max")
         if trainer.state.fn != "fit" and trainer.is_global_zero and (run := RunFolder.of(trainer)):
             write_csv(run.path / f"{split}_labels.csv", _label_rows(model, scores, baseline))
+
+
+def _drain(metric: NextEventScores) -> LabelScores:
+    scores = metric.compute()
+    metric.reset()
+    return scores
 
 
 def _label_rows(model: "EventModel", scores: LabelScores, baseline: LabelScores) -> list[dict[str, object]]:

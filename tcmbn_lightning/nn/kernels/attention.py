@@ -25,6 +25,14 @@ def _columns(source: Floats, start: int, stop: int, column: int, width: int) -> 
 
 
 @kernel()
+def _of_head(qkv: Floats, start: int, stop: int, head: int, heads: int, d_k: int, d_v: int) -> Arrays:
+    q = _columns(qkv, start, stop, head * d_k, d_k)
+    k = _columns(qkv, start, stop, (heads + head) * d_k, d_k)
+    v = _columns(qkv, start, stop, 2 * heads * d_k + head * d_v, d_v)
+    return q, k, v
+
+
+@kernel()
 def _put_columns(target: Floats, start: int, stop: int, column: int, block: Floats) -> None:
     for i in range(stop - start):
         row = target[start + i, column:]
@@ -59,9 +67,7 @@ def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, cou
     for sequence in range(len(offsets) - 1):
         start, stop = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
-            q = _columns(qkv, start, stop, head * d_k, d_k)
-            k = _columns(qkv, start, stop, (heads + head) * d_k, d_k)
-            v = _columns(qkv, start, stop, 2 * heads * d_k + head * d_v, d_v)
+            q, k, v = _of_head(qkv, start, stop, head, heads, d_k, d_v)
             attended = np.empty_like(v)
             for first in range(0, len(q), TILE):
                 last = min(first + TILE, len(q))
@@ -96,9 +102,7 @@ def attend_backward(
     for sequence in range(len(offsets) - 1):
         start, stop = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
-            q = _columns(qkv, start, stop, head * d_k, d_k)
-            k = _columns(qkv, start, stop, (heads + head) * d_k, d_k)
-            v = _columns(qkv, start, stop, 2 * heads * d_k + head * d_v, d_v)
+            q, k, v = _of_head(qkv, start, stop, head, heads, d_k, d_v)
             grad_attended = _columns(grad, start, stop, head * d_v, d_v)
             grad_q, grad_k, grad_v = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
             for first in range(0, len(q), TILE):

@@ -1,0 +1,51 @@
+"""`lightning fit`, `validate` and `test`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+from streamkit.cli import StreamCLI
+from streamkit.console import show
+from streamkit.errors import UserError
+
+
+def fit(arguments: Sequence[str]) -> None:
+    cli = StreamCLI("fit", arguments)
+    trainer, checkpoints = cli.trainer, cli.checkpoints
+    metrics = cli.start()
+    try:
+        trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path, weights_only=True)
+    except MisconfigurationException as error:
+        raise UserError(f"The --trainer settings cannot be used: {error}") from error
+    except SystemExit:
+        if hasattr(cli.run, "path") and Path(checkpoints.last_model_path).exists():
+            show(trainer, f"\nStopped. To resume: lightning fit --ckpt_path {shlex.quote(checkpoints.last_model_path)}")
+        raise
+    metrics |= cli.run.fit_figures() | cli.model.fit_figures()
+    if best := checkpoints.best_epoch:
+        seconds = metrics["fit/seconds"]
+        show(trainer, f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
+        metrics |= {"fit/best_epoch": best, **cli.score("val", checkpoints.best_model_path)}
+    else:
+        metrics |= cli.score("val", None)
+        if checkpoints in trainer.checkpoint_callbacks:
+            checkpoints.save_as_best(trainer)
+    split = "test" if cli.datamodule.has_test_split() else "val"
+    if split == "test":
+        # Validation has left the best weights and their thresholds in the model.
+        metrics |= cli.score("test", None)
+    cli.finish(metrics, split)
+
+
+def validate(arguments: Sequence[str]) -> None:
+    _score_checkpoint(StreamCLI("validate", arguments), "val")
+
+
+def test(arguments: Sequence[str]) -> None:
+    _score_checkpoint(StreamCLI("test", arguments), "test")
+
+
+def _score_checkpoint(cli: StreamCLI, split: str) -> None:
+    cli.finish(cli.start() | dict(cli.score(split, cli.config.ckpt_path)), split)
