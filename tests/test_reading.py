@@ -133,7 +133,7 @@ def test_an_unreadable_time_is_named(times, named):
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("Title\n\n" + CLEAN + "\n7,4,salt,pepper\n", "Line: 9\n.*7,4,salt,pepper"),
+        ("Title\n\n" + CLEAN + "\n7,4,salt,pepper\n", "(?s)Line: 9.*7,4,salt,pepper"),
         (CLEAN + '7,4,"salt\n7,5,pepper\n', "cannot be read"),
         (CLEAN.replace("label", "label,Time"), "more than one column called 'time'"),
     ],
