@@ -19,6 +19,7 @@ TRAINER_SETTINGS = (
     "max_epochs",
     "min_epochs",
     "max_steps",
+    "limit_train_batches",
     "check_val_every_n_epoch",
     "accumulate_grad_batches",
     "gradient_clip_val",

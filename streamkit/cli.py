@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
@@ -44,8 +45,9 @@ class StreamCLI(LightningCLI):
         self.command = command
         for chatty in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
-        # Lightning's use of torch, which no user can act on.
+        # No user can act on these.
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+        warnings.filterwarnings("ignore", message="Be aware that when using `ckpt_path`, callbacks")
         super().__init__(
             StreamModel,
             StreamData,
@@ -76,6 +78,8 @@ class StreamCLI(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init.trainer
+        # The data's own reading of its settings has absolute paths, so the saved config works from any folder.
+        self.config.data.init_args.update(Namespace(**self.datamodule.hparams))
         self.run = RunFolder(self.command, self.datamodule, self.parser.dump(self.config, skip_unset=False))
         self.checkpoints = BestAndLast(self.run, self.model.monitor, self.model.monitor_mode)
         callbacks = (
@@ -100,9 +104,10 @@ class StreamCLI(LightningCLI):
         """Read the data and describe it. Returns the figures that every run reports."""
         self.datamodule.setup(self.command)
         if self.config.ckpt_path:
-            self.model.adopt(
-                read_checkpoint(Path(self.config.ckpt_path)), self.datamodule, training=self.command == "fit"
-            )
+            checkpoint, training = read_checkpoint(Path(self.config.ckpt_path)), self.command == "fit"
+            if training and "optimizer_states" not in checkpoint:
+                raise UserError(f"{self.config.ckpt_path} holds only weights, so it can be scored but not resumed.")
+            self.model.adopt(checkpoint, self.datamodule, training)
         show(self.trainer, *self.datamodule.describe(), *(f"Note: {note}." for note in self.notes), "")
         return {"data": self.datamodule.edition, **self.datamodule.counts()}
 

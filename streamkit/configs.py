@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import yaml
+
 from streamkit.errors import UserError
 
 _PACKAGE = Path(__file__).parent
@@ -15,9 +17,16 @@ def shipped_configs() -> dict[str, Path]:
 
 def find_config(name: str) -> Path:
     """The file of that name or else the shipped config, called `tcmbn_defi` or `conf/tcmbn_defi.yaml`."""
-    if Path(name).is_file():
-        return Path(name)
     shipped = shipped_configs()
-    if found := shipped.get(name.removeprefix("conf/").removesuffix(".yaml")):
-        return found
-    raise UserError(f"There is no config {name!r}. Give a YAML file, or one of: {', '.join(shipped)}.")
+    path = Path(name) if Path(name).is_file() else shipped.get(name.removeprefix("conf/").removesuffix(".yaml"))
+    if not path:
+        raise UserError(f"There is no config {name!r}. Give a YAML file, or one of: {', '.join(shipped)}.")
+    # The parser's own messages would not say which of several files is at fault.
+    try:
+        with path.open(encoding="utf-8") as file:
+            settings = yaml.safe_load(file)
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} holds no settings. A config has lines such as `trainer: {{max_epochs: 20}}`.")
+    return path

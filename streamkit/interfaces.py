@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from lightning import LightningDataModule, LightningModule
 from rich.table import Table
 
@@ -46,6 +47,11 @@ class StreamModel(LightningModule, ABC):
     @abstractmethod
     def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
         """The scores that end a run on the console."""
+
+    def setup(self, stage: str) -> None:
+        # NumPy scalars, as a hand-written sweep passes, would keep a checkpoint from loading with `weights_only`.
+        for settings in (self.hparams, self.trainer.datamodule.hparams):  # type: ignore[attr-defined]
+            settings.update({name: value.item() for name, value in settings.items() if isinstance(value, np.generic)})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp(checkpoint, self.trainer)

@@ -1,10 +1,9 @@
 """From a command line to a config: named configs, and the settings that a checkpoint brings."""
 
+import argparse
 import json
 import re
-from argparse import ArgumentError
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -12,46 +11,41 @@ from jsonargparse import ArgumentParser, Namespace
 
 from streamkit.checkpoints import class_path, read_checkpoint, stored_config
 from streamkit.configs import find_config, shipped_configs
-from streamkit.errors import UserError
+from streamkit.errors import UserError, require
+
+NOTHING_CHOSEN = r"required: (model|data)\b|\"(model|data)\" is required|Stream(Model|Data) is abstract"
 
 
 def parse(parser: ArgumentParser, arguments: Sequence[str], needs_checkpoint: bool) -> tuple[Namespace, list[str]]:
-    """The config, and notes for the user. Later arguments win, and a checkpoint's settings come first of all."""
-    arguments = list(_with_configs_found(arguments))
-    ckpt_path = _last_value(arguments, "--ckpt_path")
-    if ckpt_path:
-        arguments = ["--config", json.dumps(stored_config(read_checkpoint(Path(ckpt_path)))), *arguments]
+    """The config, and notes for the user. Flags beat configs, later configs beat earlier, and all beat a checkpoint."""
+    sources = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    sources.add_argument("-c", "--config", action="append", default=[])
+    sources.add_argument("--ckpt_path")
     try:
-        config = parser.parse_args(arguments)
-    except ArgumentError as error:
-        if "required" not in str(error):
+        given, flags = sources.parse_known_args(arguments)
+        configs = [str(find_config(name)) for name in given.config]
+        if given.ckpt_path:
+            configs.insert(0, json.dumps(stored_config(read_checkpoint(Path(given.ckpt_path)))))
+            flags.append(f"--ckpt_path={given.ckpt_path}")
+        config = parser.parse_args([*(f"--config={source}" for source in configs), *flags])
+    except argparse.ArgumentError as error:
+        if not re.search(NOTHING_CHOSEN, str(error)):
             raise UserError(f"{_without_internals(str(error))}\n`{parser.prog} --help` lists the options.") from error
-        config = Namespace()
-    if needs_checkpoint and not (ckpt_path or config.get("ckpt_path")):
+        config = Namespace(ckpt_path=given.ckpt_path)
+    if needs_checkpoint and not config.ckpt_path:
         raise UserError(f"`{parser.prog}` needs a trained model. Give a run's best.ckpt as --ckpt_path.")
-    if not config:
-        names = ", ".join(shipped_configs())
-        raise UserError(f"No model or no data is chosen. Give --config with a YAML file, or one of: {names}.")
-    return config, _keep_stored_model(config, arguments) if config.ckpt_path else []
+    if "model" not in config:
+        choices = "the config that names its classes" if config.ckpt_path else ", ".join(shipped_configs())
+        raise UserError(f"No model or no data is chosen. Give --config with a YAML file: {choices}.")
+    require(0 <= config.seed_everything < 2**32, "--seed_everything", config.seed_everything, "from 0 to 2**32 - 1")
+    return config, _keep_stored_model(config, flags) if config.ckpt_path else []
 
 
 def _without_internals(message: str) -> str:
     """jsonargparse reports each type that it tried; a user needs only the setting and its fault."""
     noise = r"Does not validate|Subtypes:|Errors:|Given value( type|: Ne|: Names)|'NoneType'|given class_path"
     lines = [line.strip(" -") for line in message.splitlines() if not re.search(noise, line)]
-    return re.sub(r'Parser key "(\S+)":', r"In \1:", " ".join(lines))
-
-
-def _with_configs_found(arguments: Sequence[str]) -> Iterator[str]:
-    previous = ""
-    for argument in arguments:
-        for word in argument.split("=", 1) if argument.startswith(("--config=", "--ckpt_path=")) else [argument]:
-            yield str(find_config(word)) if previous in ("--config", "-c") else word
-            previous = word
-
-
-def _last_value(arguments: list[str], flag: str) -> str | None:
-    return dict(pairwise(arguments)).get(flag)
+    return re.sub(r'Parser key "(\S+)":', r"In \1:", re.sub(r"<class '(\w+)'>", r"\1", " ".join(lines)))
 
 
 def _keep_stored_model(config: Namespace, arguments: list[str]) -> list[str]:

@@ -44,6 +44,10 @@ class RunFolder(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started = self._ended = time.perf_counter()
 
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # An epoch without validation must not show the scores of an earlier one.
+        trainer.callback_metrics.clear()
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._epochs_run, self._ended = self._epochs_run + 1, time.perf_counter()
         figures = {name: float(value) for name, value in trainer.callback_metrics.items()}

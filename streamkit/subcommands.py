@@ -29,6 +29,7 @@ def fit(arguments: Sequence[str]) -> None:
         show(trainer, f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
         metrics |= {"fit/best_epoch": best, **cli.score("val", checkpoints.best_model_path)}
     else:
+        show(trainer, "No epoch was kept as the best, so the final weights are scored.\n")
         metrics |= cli.score("val", None)
         if checkpoints in trainer.checkpoint_callbacks:
             checkpoints.save_as_best(trainer)

@@ -12,10 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow.parquet
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.delimited import column_key, open_delimited
 from streamkit.errors import UserError
+
+ONE_A_ROW = "Give each value a row of its own: in pandas, `explode` the column, and write JSON with orient='records'."
+TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 @contextmanager
@@ -49,9 +53,12 @@ def read_table(db: DuckDBPyConnection, path: Path, required: Sequence[str], opti
     try:
         with _opened(db, path, required) as (relation, header):
             positions = _positions(path, header, required, optional)
+            for name, position in positions.items():
+                if relation.types[position].id in ("list", "array", "struct", "map"):
+                    raise UserError(f"{path}: column {name!r} holds lists or objects. {ONE_A_ROW}")
             cells = ", ".join(f"{_cell(positions.get(name))} AS {quoted(name)}" for name in (*required, *optional))
             relation.select(cells).create(table)
-    except (duckdb.Error, OSError, EOFError, csv.Error, zlib.error) as error:
+    except (duckdb.Error, OSError, EOFError, csv.Error, zlib.error, pyarrow.ArrowException) as error:
         cause = "\n".join(re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n\n", str(error))[0][:500].splitlines()[:6])
         raise UserError(f"{path} cannot be read. {cause}\nRepair the file, or save it again.") from error
     except UnicodeDecodeError as error:
@@ -73,13 +80,22 @@ def _opened(
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind in (".parquet", ".pq"):
         relation = db.read_parquet(pattern, hive_partitioning=False)
-        yield relation, relation.columns
+        yield _durations_in_days(relation, path), relation.columns
     elif kind in (".json", ".jsonl", ".ndjson"):
         relation = db.read_json(pattern, hive_partitioning=False, sample_size=-1)
         yield relation, relation.columns
     else:
         with tempfile.TemporaryDirectory() as scratch:
             yield open_delimited(db, path, required, Path(scratch) / "rows.csv")
+
+
+def _durations_in_days(relation: DuckDBPyRelation, path: Path) -> DuckDBPyRelation:
+    """DuckDB reads a pandas or Arrow duration as a bare count of its ticks."""
+    columns = [
+        f"#{number} / {TICKS_A_DAY[field.type.unit]}" if pyarrow.types.is_duration(field.type) else f"#{number}"
+        for number, field in enumerate(pyarrow.parquet.read_schema(path), 1)
+    ]
+    return relation.select(", ".join(columns))
 
 
 def _positions(path: Path, header: list[str], required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:

@@ -6,12 +6,12 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables import first_row, quoted
+from streamkit.tables import TICKS_A_DAY, first_row, quoted
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
-SECONDS_A_DAY = 86_400
-# Numbers whose median is between 1973 and 2286 in one of these units are Unix time.
-TICKS_A_SECOND = (1, 10**3, 10**6, 10**9)
+SECONDS_A_DAY = TICKS_A_DAY["s"]
+# Numbers whose median falls in these days, 1973 to 2286, in any of the usual ticks are Unix time.
+UNIX_DAYS = 1157, 115_740
 
 PARTS = r"(?i)^(.*?)(?:[ T,]+(\d\d?:\d\d[\d:.]*(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?)?$"
 CLOCKS = [
@@ -20,6 +20,7 @@ CLOCKS = [
     "%H:%M:%S.%f",
     *(f"%I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
 ]
+COMPACT_DATES = {"%Y%m%d": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
 YEARS = ("%y", "%Y")
 PLAIN_DATES = (
     *(f"%d.%m.{year}" for year in YEARS),
@@ -77,14 +78,15 @@ def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str 
     median, numbers, total = first_row(db, f"SELECT median({number}), count({number}), count(*) FROM spellings")
     if numbers == total:
         _refuse_thousands(db, path, column)
-    for pattern, digits in (("%Y%m%d", 4), ("%Y%m%d%H%M", 8), ("%Y%m%d%H%M%S", 10)):
-        compact = f"try_strptime(text, '{pattern}')"
-        if _all(db, rf"regexp_full_match(text, '(19|20)\d\d\d{{{digits}}}') AND {compact} IS NOT NULL"):
+    for pattern, digits in COMPACT_DATES.items():
+        compact = rf"try_strptime(regexp_extract(text, '^((?:19|20)\d{{{digits - 2}}})([.]0)?$', 1), '{pattern}')"
+        # Where most are such dates, the rest are faults to name.
+        if 2 * first_row(db, f"SELECT count({compact}) FROM spellings")[0] > total:
             return [(_in_days(compact), DAYS)]
     as_numbers = (number, AS_GIVEN)
-    for ticks in TICKS_A_SECOND:
-        if numbers and 1e8 <= median / ticks < 1e10:
-            as_numbers = (f"{number} / {ticks * SECONDS_A_DAY}", DAYS)
+    for ticks in TICKS_A_DAY.values():
+        if numbers and UNIX_DAYS[0] <= median / ticks < UNIX_DAYS[1]:
+            as_numbers = (f"{number} / {ticks}", DAYS)
     if numbers == total:
         return [as_numbers]
 

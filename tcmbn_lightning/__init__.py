@@ -3,7 +3,9 @@
 from tcmbn_lightning.data.defi import DefiData
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.synthea import SyntheaData
+from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn import TCMBN
+from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 
-__all__ = ["TCMBN", "BernoulliMixture", "DefiData", "EventsData", "SyntheaData"]
+__all__ = ["TCMBN", "BernoulliMixture", "DefiData", "EventModel", "EventsData", "Head", "SyntheaData"]

@@ -4,11 +4,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from tests.helpers import ROOT, small_table
+from tcmbn_lightning import TCMBN, EventsData
+from tests.helpers import ROOT, quiet_trainer, small_table
 
 
 def weights(path):
@@ -90,6 +92,28 @@ def test_a_checkpoint_for_other_labels_or_another_edition_is_refused(fit, lightn
     small_table().assign(label=lambda rows: "other " + rows.label).to_csv("other.csv")
     assert "is for other labels" in lightning("test", "--ckpt_path", best, "--data.path", "other.csv").err
     assert "the data found here is defi-simulated" in lightning("test", "--ckpt_path", best, "--data.path", "null").err
+
+
+def test_a_config_cannot_cancel_the_checkpoint(fit, lightning):
+    trained = fit()
+    scored = lightning("test", "--ckpt_path", trained.folder / "best.ckpt", "--config", trained.folder / "config.yaml")
+    assert scored.metrics["test/nll"] == trained.metrics["test/nll"]
+
+
+def test_times_in_another_unit_are_refused(fit, lightning):
+    small_table().eval("time = time * 86400").to_csv("seconds.csv")
+    run = lightning("test", "--ckpt_path", fit().folder / "best.ckpt", "--data.path", "seconds.csv")
+    assert (run.status, "median gap" in run.err) == (2, True)
+
+
+def test_weights_saved_from_python_can_be_scored_but_not_resumed(table, lightning):
+    model, data = TCMBN(components=np.int64(2), learning_rate=np.float64(0.01)), EventsData(table)
+    trainer = quiet_trainer(max_epochs=1)
+    trainer.fit(model, data)
+    trainer.save_checkpoint("python.ckpt", weights_only=True)
+    (expected,) = trainer.test(model, data, verbose=False)
+    assert lightning("test", "--ckpt_path", "python.ckpt").scores == pytest.approx(expected, abs=1e-6)
+    assert "holds only weights" in lightning("fit", "--ckpt_path", "python.ckpt").err
 
 
 class RunsOnLoad:

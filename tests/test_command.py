@@ -63,16 +63,28 @@ def test_a_fit_leaves_a_whole_run_folder(fit):
     assert f"{run.metrics['test/auc']:.4f}" in run.out
 
 
-def test_a_runs_config_repeats_it_in_a_new_folder(fit, lightning):
-    first = fit("--seed_everything", 5)
-    again = lightning("fit", "--config", first.folder / "config.yaml")
-    assert again.folder != first.folder
-    assert again.scores == first.scores
+def test_a_runs_config_repeats_it_from_any_folder(fit, lightning, monkeypatch):
+    first = fit("--seed_everything", 5, path="events.csv")
+    scores = first.scores
+    monkeypatch.chdir(first.folder)
+    assert lightning("fit", "--config", "config.yaml").scores == scores
 
 
-def test_later_configs_and_flags_win(fit):
+def test_an_epoch_without_validation_has_no_validation_scores(fit):
+    history = pd.read_csv(fit("--trainer.check_val_every_n_epoch", 2, epochs=3).folder / "history.csv")
+    assert history["val/auc"].notna().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("text", ["", "data:\n\tpath: x", "data: {time_format: %d/%m}"])
+def test_a_broken_config_is_named(fit, text):
+    Path("broken.yaml").write_text(text)
+    run = fit("--config", "broken.yaml")
+    assert (run.status, run.err.startswith("Error: broken.yaml")) == (2, True)
+
+
+def test_later_configs_win_and_flags_win_wherever_they_stand(fit):
     Path("mine.yaml").write_text("model: {init_args: {d_model: 12, dropout: 0.3}}\ndata: {init_args: {batch_size: 5}}")
-    config = yaml.safe_load((fit("--config=mine.yaml", "--model.dropout", 0.2).folder / "config.yaml").read_text())
+    config = yaml.safe_load((fit("--model.dropout", 0.2, "--config=mine.yaml").folder / "config.yaml").read_text())
     model = config["model"]["init_args"]
     assert (model["d_model"], model["dropout"], model["knowledge_weight"]) == (12, 0.2, 0.001)
     assert config["data"]["init_args"]["batch_size"] == 5
@@ -137,6 +149,9 @@ def test_a_bad_table_ends_with_status_2_and_no_run_folder(fit, text, named):
     [
         ("train", "'train' is not a command"),
         ("fit", "Give --config"),
+        ("fit --data.path events.csv", "Give --config"),
+        ("fit --config tcmbn_defi --trainer.logger CSVLogger", "save_dir"),
+        ("fit --config tcmbn_defi --seed_everything -1", "--seed_everything must be"),
         ("test", "Give a run's best.ckpt as --ckpt_path"),
         ("fit --config tcmbn_dfi", "one of: tcmbn_defi"),
         ("fit --config tcmbn_dunnhumby", "needs --data.path"),

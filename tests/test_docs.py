@@ -5,17 +5,26 @@ import pytest
 from tests.helpers import ROOT, loaded_file
 
 
-def first_block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.usefixtures("table")
 def test_the_python_example_runs():
     names = {}
-    exec(first_block("docs/models.md", "python"), names)
+    exec(blocks("docs/models.md", "python")[0], names)
     assert names["next_event"].mean.shape == names["batch"].targets.shape
 
 
 def test_the_example_table_loads(tmp_path):
-    (tmp_path / "example.csv").write_text(first_block("docs/data.md", "csv"))
+    (tmp_path / "example.csv").write_text(blocks("docs/data.md", "csv")[0])
     assert loaded_file("example.csv").counts() == {"data/sequences": 1, "data/events": 2, "data/labels": 4}
+
+
+def test_the_example_model_trains_and_scores_from_its_checkpoint(lightning, table, tmp_path, monkeypatch):
+    (tmp_path / "last_event.py").write_text(blocks("docs/models.md", "python")[1])
+    monkeypatch.syspath_prepend(tmp_path)
+    model = "--config", "tcmbn_defi", "--model", "last_event.LastEvent"
+    trained = lightning("fit", *model, "--data.path", table, "--trainer.max_epochs", 2, "--model.width", 5)
+    scored = lightning("test", *model, "--ckpt_path", trained.folder / "best.ckpt")
+    assert scored.metrics["test/auc"] == trained.metrics["test/auc"] > 0.5

@@ -50,7 +50,7 @@ def test_rows_left_out_are_counted_and_never_pooled():
         ("a", 1, "x"),
         ("a", 2, "x"),
         (None, 1, "x"),
-        ("NULL", 2, "x"),
+        ("NA", 2, "x"),
         ("a", None, "x"),
         ("a", 3, " "),
         ("b", 1, "y"),

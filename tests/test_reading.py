@@ -84,6 +84,9 @@ def test_dates_become_days(pattern):
         ["31/01/2024 05:30 +05:30", "31/01/2024, 7:00pm -05"],
         ["31 Jan 2024", "2024-02-01"],
         [20240131, 20240201],
+        [20240131.0, None, 20240201.0],
+        [2024013100, 2024020100],
+        pd.to_timedelta([19753, 19754], unit="D"),
         ["2024-01-31T02:00:00+02:00", "2024-01-31 19:00:00-05:00"],
         pd.to_datetime(["2024-01-31 01:00", "2024-02-01 01:00"]).tz_localize("Europe/Paris"),
         *([19753 * 86_400 * ticks, 19754 * 86_400 * ticks] for ticks in (1, 10**3, 10**6, 10**9)),
@@ -119,6 +122,7 @@ def test_unclear_times_are_refused_until_the_format_is_given():
         (["1", "inf", "3"], "row 2: cannot read 'inf'"),
         (["2024-01-30", "2024-02-30", "2024-03-01"], "row 2: cannot read '2024-02-30'"),
         (["31/01/2024", "30/01/2024", "01/29/2024"], "row 3: cannot read '01/29/2024'"),
+        ([20240130, 0, 20240201], "row 2: cannot read '0'"),
         (["30.01.2024", "31.02.2024"], "row 2: cannot read '31.02.2024'"),
         (["2024-01-30", "17", "2024-03-01"], "row 2: cannot read '17'"),
     ],
@@ -142,6 +146,14 @@ def test_an_unreadable_time_is_named(times, named):
 def test_a_damaged_file_is_refused(text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("save", ["to_csv", "to_parquet", "to_json"])
+def test_a_column_of_lists_is_refused_not_taken_for_labels(save):
+    name = "baskets." + save.removeprefix("to_")
+    getattr(pd.DataFrame({"entity": "a", "time": [1, 2], "label": [["tea"], ["tea", "milk"]]}), save)(name)
+    with pytest.raises(UserError, match="holds lists"):
+        loaded_file(name)
 
 
 def test_written_text_cannot_run_as_a_formula():

@@ -39,6 +39,9 @@ class Events:
         """The event that each of `label_ids` belongs to."""
         return np.repeat(np.arange(len(self.times)), np.diff(self.label_starts))
 
+    def median_gap(self) -> float:
+        return float(np.median(np.delete(np.diff(self.times), self.starts[1:-1] - 1)))
+
     def spans(self, split: Split) -> Indices:
         """[sequences, 2]: for each sequence with an event to predict in the split, its start and that event's end."""
         predicted = self.splits == split

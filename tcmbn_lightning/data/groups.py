@@ -11,7 +11,9 @@ AGREEMENT = 0.95
 
 def choose_q(events: Events, schema: Schema, declared: int | dict[str, int] | None) -> dict[str, int]:
     """The declared q for each group that has one, or else the count that 95% of training events agree on."""
-    q = dict.fromkeys(schema.group_names, declared) if isinstance(declared, int) else dict(declared or {})
+    if isinstance(declared, int):
+        declared = dict.fromkeys(schema.group_names, declared)
+    q = {str(group): size for group, size in (declared or {}).items()}
     for group, size in q.items():
         if group not in schema.group_names:
             raise UserError(

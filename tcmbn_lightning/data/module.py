@@ -11,6 +11,7 @@ from duckdb import DuckDBPyConnection
 from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData
 from streamkit.tables import database
+from streamkit.times import AS_GIVEN
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events, Split
 from tcmbn_lightning.data.groups import choose_q
@@ -19,6 +20,7 @@ from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.simulator import Shape, simulated_table
 
 PLAIN_TABLE = "a table with the columns entity, time and label"
+MAX_GAP_RATIO = 500
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
 
 
@@ -65,8 +67,9 @@ class EventsData(StreamData):
         if not hasattr(self, "events"):
             with database() as db:
                 self.edition, self._table = self._read(db)
-                self.events, schema = to_events(db, self._table, self.hparams["split_seed"])
-            self.schema = replace(schema, q=choose_q(self.events, schema, self.hparams["q"]))
+                self.events, self.schema = to_events(db, self._table, self.hparams["split_seed"])
+        if stage not in ("validate", "test"):
+            self.schema = replace(self.schema, q=choose_q(self.events, self.schema, self.hparams["q"]))
         for split in SPLITS_NEEDED.get(stage, ()):
             if not len(self.events.spans(split)):
                 raise UserError(
@@ -74,7 +77,7 @@ class EventsData(StreamData):
                     f"with two events each, or mark some rows {split.name.lower()} in a split column."
                 )
 
-    def use_labels_of(self, trained: Schema, training: bool) -> None:
+    def use_labels_of(self, trained: Schema, training: bool = False) -> None:
         """Number the labels as a trained model does. Scoring leaves out those that it never saw; training cannot."""
         if self.schema.labels == trained.labels:
             return
@@ -90,6 +93,15 @@ class EventsData(StreamData):
             )
         self._table.left_out["rows with a label that the model never saw"] += dropped
         self.events, self.schema = events, replace(self.schema, labels=trained.labels, groups=trained.groups)
+
+    def check_time_unit(self, trained: Schema) -> None:
+        """Plain numbers do not say their unit, so another one shows only in gaps of a wholly different size."""
+        ratio = self.schema.median_gap / trained.median_gap
+        if AS_GIVEN in (self.schema.time_unit, trained.time_unit) and max(ratio, 1 / ratio) > MAX_GAP_RATIO:
+            raise UserError(
+                f"The median gap between events is {self.schema.median_gap:.4g} in {self._table.origin}, and was "
+                f"{trained.median_gap:.4g} in training.\nGive the times in the unit that the model was trained on."
+            )
 
     def train_dataloader(self) -> Batches:
         return self._batches(Split.TRAIN, self.hparams["batch_size"])

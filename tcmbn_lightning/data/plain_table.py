@@ -8,7 +8,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables import first_row, read_table
+from streamkit.tables import ONE_A_ROW, first_row, read_table
 from streamkit.times import parse_times
 from tcmbn_lightning.data.events import Events, offsets_of
 from tcmbn_lightning.data.schema import Schema
@@ -17,7 +17,7 @@ from tcmbn_lightning.data.splitting import SPLIT_NAMES, complete_splits
 MAX_LABELS = 10_000
 MAX_SEQUENCE_EVENTS = 100_000
 # What exports write for an unknown id. Taken as a name, it would pool strangers into one sequence.
-NO_ENTITY = ["NULL", "null", "NaN", "nan", "None", "N/A", "#N/A", "<NA>", "\\N"]
+NO_ENTITY = ["NULL", "null", "NaN", "nan", "None", "NA", "N/A", "#N/A", "<NA>", "\\N"]
 
 
 @dataclass
@@ -77,7 +77,7 @@ def to_events(db: DuckDBPyConnection, table: PlainTable, split_seed: int) -> tup
         label_starts=np.append(first_rows, len(times)),
         label_ids=np.asarray(rows["label_id"]),
     )
-    return events, Schema(labels, groups, q={}, time_unit=table.time_unit)
+    return events, Schema(labels, groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
 
 
 def _keep_complete_rows(db: DuckDBPyConnection, table: PlainTable) -> None:
@@ -113,8 +113,15 @@ def _number_labels(db: DuckDBPyConnection, table: PlainTable) -> tuple[list[str]
         raise UserError(
             f"{table.origin}: label {label!r} is in groups {group!r} and {other!r}. Give the two different names."
         )
+    if _all_lists(db):
+        raise UserError(f"{table.origin}: column 'label' holds lists. {ONE_A_ROW}")
     rows = db.sql('SELECT label, "group" FROM labels ORDER BY label').fetchall()
     return [label for label, _ in rows], [group for _, group in rows]
+
+
+def _all_lists(db: DuckDBPyConnection) -> bool:
+    """Whether the labels are what pandas writes to CSV for a column of lists."""
+    return first_row(db, r"""SELECT bool_and(regexp_full_match(label, '\[([''"].*)?\]')) FROM labels""")[0]
 
 
 def _check_splits(db: DuckDBPyConnection, table: PlainTable) -> None:

@@ -42,7 +42,7 @@ class EventModel(StreamModel):
         super().__init__()
         require(0 <= knowledge_weight < math.inf, "--model.knowledge_weight", knowledge_weight, "0 or more")
         require(patience >= 1, "--model.patience", patience, "at least 1")
-        self.knowledge_weight, self.patience = knowledge_weight, patience
+        self.knowledge_weight, self.patience = float(knowledge_weight), int(patience)
         self.threshold = self.baseline_threshold = 0.5
         self._epoch_figures = EpochFigures()
 
@@ -89,6 +89,7 @@ class EventModel(StreamModel):
         return [own for own in callbacks if not any(isinstance(c, type(own)) for c in present)]
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         self._processes = self.trainer.world_size
         data = self._data
         if hasattr(self, "schema"):
@@ -130,6 +131,7 @@ class EventModel(StreamModel):
             )
         schema = Schema(**checkpoint["schema"])
         data.use_labels_of(schema, training)
+        data.check_time_unit(schema)
         schema = replace(schema, groups=data.schema.groups, q=data.schema.q) if training else schema
         if schema != getattr(self, "schema", None):
             self.build(schema)
