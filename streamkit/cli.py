@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
@@ -13,7 +12,6 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from streamkit.best_and_last import BestAndLast
-from streamkit.checkpoints import read_checkpoint
 from streamkit.console import FitProgress, show
 from streamkit.errors import UserError
 from streamkit.interfaces import StreamData, StreamModel
@@ -67,7 +65,7 @@ class StreamCLI(LightningCLI):
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to score, or to resume from.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config, self.notes = parse(parser, args, needs_checkpoint=self.command != "fit")
+        self.config, self._checkpoint, self.notes = parse(parser, args, needs_checkpoint=self.command != "fit")
 
     def instantiate_classes(self) -> None:
         try:
@@ -103,8 +101,10 @@ class StreamCLI(LightningCLI):
     def start(self) -> dict[str, Any]:
         """Read the data and describe it. Returns the figures that every run reports."""
         self.datamodule.setup(self.command)
-        if self.config.ckpt_path:
-            checkpoint, training = read_checkpoint(Path(self.config.ckpt_path)), self.command == "fit"
+        # Lightning loads its own copy, so this one need not stay in memory for the run.
+        checkpoint, self._checkpoint = self._checkpoint, None
+        if checkpoint:
+            training = self.command == "fit"
             if training and "optimizer_states" not in checkpoint:
                 raise UserError(f"{self.config.ckpt_path} holds only weights, so it can be scored but not resumed.")
             self.model.adopt(checkpoint, self.datamodule, training)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
@@ -16,16 +17,22 @@ from streamkit.errors import UserError, require
 NOTHING_CHOSEN = r"required: (model|data)\b|\"(model|data)\" is required|Stream(Model|Data) is abstract"
 
 
-def parse(parser: ArgumentParser, arguments: Sequence[str], needs_checkpoint: bool) -> tuple[Namespace, list[str]]:
-    """The config, and notes for the user. Flags beat configs, later configs beat earlier, and all beat a checkpoint."""
+def parse(
+    parser: ArgumentParser, arguments: Sequence[str], needs_checkpoint: bool
+) -> tuple[Namespace, dict[str, Any] | None, list[str]]:
+    """The config, its checkpoint, and notes for the user.
+
+    Flags beat configs, later configs beat earlier, and all beat a checkpoint.
+    """
     sources = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     sources.add_argument("-c", "--config", action="append", default=[])
     sources.add_argument("--ckpt_path")
     try:
         given, flags = sources.parse_known_args(arguments)
         configs = [str(find_config(name)) for name in given.config]
-        if given.ckpt_path:
-            configs.insert(0, json.dumps(stored_config(read_checkpoint(Path(given.ckpt_path)))))
+        checkpoint = read_checkpoint(Path(given.ckpt_path)) if given.ckpt_path else None
+        if checkpoint:
+            configs.insert(0, json.dumps(stored_config(checkpoint)))
             flags.append(f"--ckpt_path={given.ckpt_path}")
         config = parser.parse_args([*(f"--config={source}" for source in configs), *flags])
     except argparse.ArgumentError as error:
@@ -38,7 +45,10 @@ def parse(parser: ArgumentParser, arguments: Sequence[str], needs_checkpoint: bo
         choices = "the config that names its classes" if config.ckpt_path else ", ".join(shipped_configs())
         raise UserError(f"No model or no data is chosen. Give --config with a YAML file: {choices}.")
     require(0 <= config.seed_everything < 2**32, "--seed_everything", config.seed_everything, "from 0 to 2**32 - 1")
-    return config, _keep_stored_model(config, flags) if config.ckpt_path else []
+    if not config.ckpt_path:
+        return config, None, []
+    checkpoint = checkpoint or read_checkpoint(Path(config.ckpt_path))
+    return config, checkpoint, _keep_stored_model(config, checkpoint["settings"]["model"], flags)
 
 
 def _without_internals(message: str) -> str:
@@ -48,9 +58,8 @@ def _without_internals(message: str) -> str:
     return re.sub(r'Parser key "(\S+)":', r"In \1:", re.sub(r"<class '(\w+)'>", r"\1", " ".join(lines)))
 
 
-def _keep_stored_model(config: Namespace, arguments: list[str]) -> list[str]:
+def _keep_stored_model(config: Namespace, stored: dict[str, Any], arguments: list[str]) -> list[str]:
     """Weights fit only the settings they were trained with: a config's others give way, and a flag's are refused."""
-    stored = read_checkpoint(Path(config.ckpt_path))["settings"]["model"]
     if class_path(resolve_name(config.model.class_path)) != stored["class_path"]:
         raise UserError(
             f"{config.ckpt_path} holds a {stored['class_path']}, not a {config.model.class_path}. Choose that model."

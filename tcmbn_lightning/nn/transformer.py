@@ -44,9 +44,8 @@ def causal_attention(qkv: Tensor, offsets: Indices, heads: int, d_k: int, rate: 
 class Block(nn.Module):
     """Attention, then a feed-forward network; each is added to its input and normalised."""
 
-    def __init__(self, d_model: int, d_inner: int, heads: int, d_k: int, d_v: int, dropout: float) -> None:
+    def __init__(self, d_model: int, d_inner: int, heads: int, d_k: int, d_v: int) -> None:
         super().__init__()
-        self.heads, self.d_k, self.dropout = heads, d_k, dropout
         widths = [heads * d_k, heads * d_k, heads * d_v]
         self.to_qkv = nn.Linear(d_model, sum(widths), bias=False)
         self.merge_heads = nn.Linear(heads * d_v, d_model)
@@ -57,10 +56,9 @@ class Block(nn.Module):
         for weight in (*self.to_qkv.weight.data.split(widths), self.merge_heads.weight):
             nn.init.xavier_uniform_(weight)
 
-    def forward(self, x: Tensor, offsets: Indices) -> Tensor:
+    def forward(self, x: Tensor, offsets: Indices, heads: int, d_k: int, rate: float) -> Tensor:
         """[events, d_model] → [events, d_model]. Sequence s is rows `offsets[s]` to `offsets[s + 1]`."""
-        rate = self.dropout if self.training else 0.0
-        attended = causal_attention(self.to_qkv(x), offsets, self.heads, self.d_k, rate)
+        attended = causal_attention(self.to_qkv(x), offsets, heads, d_k, rate)
         x = self.attention_norm(x + dropout(self.merge_heads(attended), rate))
         inner = dropout(gelu(self.into_inner(x)), rate)
         return self.feed_forward_norm(x + dropout(self.out_of_inner(inner), rate))
@@ -74,16 +72,16 @@ class TransformerEncoder(nn.Module):
         self.heads, self.d_k, self.dropout = heads, d_k, float(dropout)
         self.embed = nn.Linear(labels, d_model, bias=False)
         self.encode_time = TemporalEncoding(d_model)
-        self.blocks = nn.ModuleList(Block(d_model, d_inner, heads, d_k, d_v, dropout) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(d_model, d_inner, heads, d_k, d_v) for _ in range(layers))
 
     def forward(self, times: Tensor, labels: Tensor, offsets: Indices) -> Tensor:
         """[events] and [events, labels] → [events, d_model]: row i is H_i, the history up to and with event i."""
         encoded_times = self.encode_time(times)
+        attention = self.heads, self.d_k, self.dropout if self.training else 0.0
         if kernels_apply(encoded_times):
-            attention = self.heads, self.d_k, self.dropout if self.training else 0.0
             of_blocks = (parameter for block in self.blocks for parameter in weights_and_biases(block))
             return CompiledEncoder.apply(encoded_times, labels, offsets, attention, self.embed.weight, *of_blocks)
         x = self.embed(labels)
         for block in self.blocks:
-            x = block(x + encoded_times, offsets)
+            x = block(x + encoded_times, offsets, *attention)
         return x
