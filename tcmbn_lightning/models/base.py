@@ -47,7 +47,7 @@ class EventModel(StreamModel):
         self._epoch_figures = EpochFigures()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this around every hook, and nn.Module's checks of it would take a twentieth of a step.
+        # Lightning sets this dozens of times a step, and a string needs none of nn.Module's checks.
         (object.__setattr__ if name == "_current_fx_name" else nn.Module.__setattr__)(self, name, value)
 
     @abstractmethod

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 # Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
 # A kernel given a signature is compiled (or read from the cache) on import, not in the first epoch.
+# The cache notices only a kernel's own file: after editing one that others call, delete this folder's __pycache__.
 kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 f32 = np.float32
@@ -27,7 +28,7 @@ def kernels_apply(tensor: Tensor) -> bool:
 
 
 def weights_and_biases(module: nn.Module) -> list[Tensor]:
-    """`module.parameters()` for a module of plain layers, at a fifth of the cost."""
+    """`module.parameters()` for a module of plain layers, without its recursive walk on every step."""
     return [
         found
         for layer in module._modules.values()
