@@ -1,6 +1,8 @@
 """Resuming, scoring on other data, and checkpoints that cannot be used."""
 
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -29,6 +31,15 @@ def test_a_resumed_run_ends_as_an_unbroken_one(fit, lightning):
         pd.read_csv(run.folder / "history.csv")[["epoch", "train/loss", "val/auc"]] for run in (resumed, unbroken)
     ]
     pd.testing.assert_frame_equal(*curves)
+
+
+def test_the_run_that_compiles_the_kernels_ends_as_those_that_read_the_cache(fit, tmp_path):
+    cached = fit("--model.components", 64)
+    command = [sys.executable, "-m", "streamkit", "fit", "--config", cached.folder / "config.yaml"]
+    empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([*command, "--trainer.default_root_dir=compiling"], env=empty_cache, check=True)
+    (compiled,) = Path("compiling").glob("*/last.ckpt")
+    torch.testing.assert_close(weights(compiled), weights(cached.folder / "last.ckpt"), atol=0, rtol=0)
 
 
 def test_a_checkpoint_of_format_1_scores_as_it_did_and_resumes(lightning):
