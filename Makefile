@@ -1,17 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup test format bench accuracy
+.PHONY: help setup test format bench accuracy reproduce-sftl
 
 help:  ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 setup: .venv/.installed  ## Create .venv, install the project in it, and compile its kernels
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -c 'import tcmbn_lightning'
+	$(BIN)/python -c 'import tcmbn_lightning' & events=$$!; \
+	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && wait $$events
 	@touch $@
 
 test: setup  ## Run ruff, mypy and pytest; tests on real data need TCMBN_DATA
@@ -29,3 +30,6 @@ bench: setup  ## Time training on one thread; PEER='command' times another progr
 
 accuracy: setup  ## Train to the early stop on $TCMBN_DATA/splits with three seeds
 	$(BIN)/python -m benchmarks.accuracy
+
+reproduce-sftl: setup  ## Five folds of SFTL and its baselines on $TCMBN_DATA/tensors; ARGS='--help' lists options
+	$(BIN)/python -m sftl_lightning.experiments.reproduce $(ARGS)

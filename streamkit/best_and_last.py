@@ -2,6 +2,8 @@
 
 import math
 import shutil
+import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +12,10 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
 from streamkit.checkpoints import read_checkpoint
+from streamkit.files import replacing
 from streamkit.run_folder import RunFolder
+
+SECONDS_BETWEEN_SAVES = 60
 
 
 class BestAndLast(Checkpoint):
@@ -84,11 +89,30 @@ class BestAndLast(Checkpoint):
 
     @staticmethod
     def _write(trainer: Trainer, target: str) -> None:
-        partial = Path(target + ".partial")
-        trainer.save_checkpoint(partial, weights_only=False)
-        if trainer.is_global_zero:
-            partial.replace(target)
+        with replacing(target) if trainer.is_global_zero else nullcontext(target) as path:
+            trainer.save_checkpoint(path, weights_only=False)
+
+
+class OnePassCheckpoints(BestAndLast):
+    """For a model that reads its data once: the latest state is the best, and a long pass is saved as it goes."""
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(run, monitor="", mode="min")
+        self._saved_at = 0.0
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._saved_at = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            self._write(trainer, self.last_model_path)
+            self._saved_at = time.monotonic()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._best_step = trainer.global_step
+        self._save(trainer)
 
 
 def _copy(source: Path, target: str) -> None:
-    Path(shutil.copyfile(source, target + ".partial")).replace(target)
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)

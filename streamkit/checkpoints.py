@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import lightning
 import torch
 from lightning import LightningDataModule, LightningModule, Trainer
 
 from streamkit.errors import UserError
+from streamkit.files import replacing
 
 FORMAT_VERSION = 1
 OWN_CLASS = re.compile(r"(tcmbn|sftl)_lightning(\.\w+)+")
@@ -48,6 +50,14 @@ def stamp(checkpoint: dict[str, Any], trainer: Trainer) -> None:
     }
 
 
+def write_without_trainer(path: Path, settings: dict[str, Any], **contents: Any) -> None:
+    """A checkpoint of a model with no weights, from which Lightning starts a new loop."""
+    blank = {"state_dict": {}, "optimizer_states": [], "lr_schedulers": [], "epoch": 0, "global_step": 0}
+    versions = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
+    with replacing(path) as partial, partial.open("wb") as file:
+        torch.save({**blank, **versions, "settings": settings, **contents}, file)
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Load a checkpoint without running anything in it."""
     if not path.is_file():
@@ -71,7 +81,7 @@ def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     settings = checkpoint["settings"]
     config = {
         "seed_everything": int(settings["seed_everything"]),
-        "trainer": {name: settings["trainer"][name] for name in TRAINER_SETTINGS},
+        "trainer": {name: value for name, value in settings["trainer"].items() if name in TRAINER_SETTINGS},
     }
     for part in ("model", "data"):
         if OWN_CLASS.fullmatch(settings[part]["class_path"]):

@@ -11,7 +11,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from streamkit.best_and_last import BestAndLast
+from streamkit.best_and_last import BestAndLast, OnePassCheckpoints
 from streamkit.console import FitProgress, show
 from streamkit.errors import UserError
 from streamkit.interfaces import StreamData, StreamModel
@@ -29,7 +29,7 @@ TRAINER_DEFAULTS = {
 HELP = {
     "usage": "%(prog)s [--config CONFIG ...] [--ckpt_path CKPT] [--{model,data,trainer}.SETTING VALUE ...]",
     "description": "Later configs and flags win. For the model's and the data's settings, add --print_config to a "
-    "command, or ask as in --model.help tcmbn_lightning.TCMBN and --data.help tcmbn_lightning.DefiData.",
+    "command, or ask as in --model.help sftl_lightning.SFTL and --data.help tcmbn_lightning.DefiData.",
 }
 
 
@@ -63,6 +63,8 @@ class StreamCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to score, or to resume from.")
+        if self.command == "predict":
+            parser.add_argument("--output", type=str | None, help="The CSV or Parquet file to write.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config, self._checkpoint, self.notes = parse(parser, args, needs_checkpoint=self.command != "fit")
@@ -79,13 +81,14 @@ class StreamCLI(LightningCLI):
         # The data's own reading of its settings has absolute paths, so the saved config works from any folder.
         self.config.data.init_args.update(Namespace(**self.datamodule.hparams))
         self.run = RunFolder(self.command, self.datamodule, self.parser.dump(self.config, skip_unset=False))
-        self.checkpoints = BestAndLast(self.run, self.model.monitor, self.model.monitor_mode)
+        monitor, mode = self.model.monitor, self.model.monitor_mode
+        self.checkpoints = BestAndLast(self.run, monitor, mode) if monitor else OnePassCheckpoints(self.run)
         callbacks = (
             settings.callbacks if isinstance(settings.callbacks, list) else [*filter(None, [settings.callbacks])]
         )
         callbacks.append(self.run)
         if settings.enable_progress_bar is not False and not any(isinstance(found, ProgressBar) for found in callbacks):
-            callbacks.append(FitProgress(self.model.monitor))
+            callbacks.append(FitProgress(monitor))
         if settings.enable_checkpointing is not False:
             callbacks.append(self.checkpoints)
         try:
@@ -98,12 +101,15 @@ class StreamCLI(LightningCLI):
         skip_idle_hooks(trainer.callbacks, self.model)  # type: ignore[attr-defined]
         return trainer
 
+    def take_checkpoint(self) -> dict[str, Any]:
+        """The one given, or {}. Lightning loads its own copy, so this one need not stay in memory for the run."""
+        checkpoint, self._checkpoint = self._checkpoint, None
+        return checkpoint or {}
+
     def start(self) -> dict[str, Any]:
         """Read the data and describe it. Returns the figures that every run reports."""
         self.datamodule.setup(self.command)
-        # Lightning loads its own copy, so this one need not stay in memory for the run.
-        checkpoint, self._checkpoint = self._checkpoint, None
-        if checkpoint:
+        if checkpoint := self.take_checkpoint():
             training = self.command == "fit"
             if training and "optimizer_states" not in checkpoint:
                 raise UserError(f"{self.config.ckpt_path} holds only weights, so it can be scored but not resumed.")

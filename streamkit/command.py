@@ -12,6 +12,7 @@ SUBCOMMANDS = {
     "fit": ("streamkit.subcommands:fit", "Train a model, then score its best checkpoint on the test split"),
     "validate": ("streamkit.subcommands:validate", "Score a checkpoint on the validation split"),
     "test": ("streamkit.subcommands:test", "Score a checkpoint on the test split"),
+    "predict": ("streamkit.subcommands:predict", "Write a tensor checkpoint's mean and std for a table of queries"),
 }
 
 USAGE = """\
@@ -27,6 +28,8 @@ examples:
   lightning fit --config tcmbn_defi --data.path events.csv --trainer.max_epochs 20
   lightning fit --ckpt_path runs/RUN/last.ckpt
   lightning test --ckpt_path runs/RUN/best.ckpt
+  lightning fit --config tensor --data.path readings.csv --data.modes '[site, sensor]'
+  lightning predict --ckpt_path runs/RUN/best.ckpt --data.path queries.csv --output answers.csv
 
 configs: {configs}
 

@@ -16,6 +16,21 @@ def show(trainer: Trainer, *parts: RenderableType) -> None:
             Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(part)
 
 
+def progress_bar(title: str, total: float | None, done: float = 0, enabled: bool = True) -> tqdm:
+    """Shown on a terminal only, and gone once it is closed."""
+    return tqdm(
+        desc=title,
+        initial=done,
+        total=total,
+        bar_format="{desc} {percentage:3.0f}% |{bar:30}| {elapsed}, at most {remaining} more{postfix}",
+        disable=not (enabled and sys.stdout.isatty()),
+        file=sys.stdout,
+        smoothing=0,
+        mininterval=0.25,
+        leave=False,
+    )
+
+
 class FitProgress(ProgressBar):
     """One bar for the whole fit, with the latest monitored score."""
 
@@ -33,22 +48,15 @@ class FitProgress(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         steps = trainer.num_training_batches
-        self._bar = tqdm(
-            desc="Training",
-            initial=trainer.current_epoch * steps,
-            total=max(trainer.max_epochs or 0, 0) * steps or None,
-            bar_format="{desc} {percentage:3.0f}% |{bar:30}| {elapsed}, at most {remaining} more{postfix}",
-            disable=not (self._enabled and sys.stdout.isatty()),
-            file=sys.stdout,
-            smoothing=0,
-            mininterval=0.25,
-            leave=False,
-        )
+        total = max(trainer.max_epochs or 0, 0) * steps
+        self._bar = progress_bar("Training", total or None, trainer.current_epoch * steps, self._enabled)
 
     def on_train_batch_end(self, *_: Any) -> None:
         self._bar.update()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._monitor:
+            return
         status = f"epoch {trainer.current_epoch + 1}"
         if self._monitor in trainer.callback_metrics:
             status += f", {self._monitor} {trainer.callback_metrics[self._monitor]:.4f}"

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from lightning import LightningDataModule, LightningModule
 from rich.table import Table
 
 from streamkit.checkpoints import stamp
+from streamkit.errors import UserError
 
 
 class StreamData(LightningDataModule, ABC):
@@ -25,18 +27,14 @@ class StreamData(LightningDataModule, ABC):
     def counts(self) -> dict[str, int]:
         """The `data/` entries of `metrics.json`."""
 
-    @abstractmethod
-    def has_test_split(self) -> bool: ...
-
 
 class StreamModel(LightningModule, ABC):
     """A model whose checkpoints hold their own settings."""
 
-    monitor: ClassVar[str]
-    """The logged figure that chooses the best checkpoint."""
-    monitor_mode: ClassVar[Literal["min", "max"]]
+    monitor: ClassVar[str] = ""
+    """The logged figure that chooses the best checkpoint. A model that learns in one pass has none."""
+    monitor_mode: ClassVar[Literal["min", "max"]] = "min"
 
-    @abstractmethod
     def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
         """Take the checkpoint's shape and bring the data into line with it, or refuse data that does not fit."""
 
@@ -45,8 +43,16 @@ class StreamModel(LightningModule, ABC):
         """The `train/` entries of `metrics.json`."""
 
     @abstractmethod
+    def splits_to_score(self, data: StreamData) -> list[str]:
+        """Which of "val" and "test" a fit ends by scoring."""
+
+    @abstractmethod
     def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
         """The scores that end a run on the console."""
+
+    def write_predictions(self, checkpoint: dict[str, Any], data: StreamData, output: Path) -> list[str]:
+        """Answer the data's queries from the checkpoint. Returns lines for the console."""
+        raise UserError(f"`lightning predict` does not serve {type(self).__name__}. Its predictions come from Python.")
 
     def setup(self, stage: str) -> None:
         # NumPy scalars, as a hand-written sweep passes, would keep a checkpoint from loading with `weights_only`.

@@ -96,4 +96,4 @@ def _for_json(value: object) -> object:
     """JSON has no NaN, so an undefined score is null. Scores are float32, and have no digits past the seventh."""
     if not isinstance(value, float):
         return value
-    return round(value, 7) if math.isfinite(value) else None
+    return float(f"{value:.7g}") if math.isfinite(value) else None

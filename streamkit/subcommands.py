@@ -1,4 +1,4 @@
-"""`lightning fit`, `validate` and `test`."""
+"""`lightning fit`, `validate`, `test` and `predict`."""
 
 import shlex
 from collections.abc import Sequence
@@ -24,20 +24,15 @@ def fit(arguments: Sequence[str]) -> None:
             show(trainer, f"\nStopped. To resume: lightning fit --ckpt_path {shlex.quote(checkpoints.last_model_path)}")
         raise
     metrics |= cli.run.fit_figures() | cli.model.fit_figures()
-    if best := checkpoints.best_epoch:
-        seconds = metrics["fit/seconds"]
-        show(trainer, f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
-        metrics |= {"fit/best_epoch": best, **cli.score("val", checkpoints.best_model_path)}
-    else:
-        show(trainer, "No epoch was kept as the best, so the final weights are scored.\n")
+    splits = cli.model.splits_to_score(cli.datamodule)
+    if cli.model.monitor:
+        metrics |= _validate_best(cli, metrics["fit/seconds"])
+    elif "val" in splits:
         metrics |= cli.score("val", None)
-        if checkpoints in trainer.checkpoint_callbacks:
-            checkpoints.save_as_best(trainer)
-    split = "test" if cli.datamodule.has_test_split() else "val"
-    if split == "test":
+    if "test" in splits:
         # Validation has left the best weights and their thresholds in the model.
         metrics |= cli.score("test", None)
-    cli.finish(metrics, split)
+    cli.finish(metrics, "test" if "test" in splits else "val")
 
 
 def validate(arguments: Sequence[str]) -> None:
@@ -46,6 +41,28 @@ def validate(arguments: Sequence[str]) -> None:
 
 def test(arguments: Sequence[str]) -> None:
     _score_checkpoint(StreamCLI("test", arguments), "test")
+
+
+def predict(arguments: Sequence[str]) -> None:
+    cli = StreamCLI("predict", arguments)
+    output, source = cli.config.output, cli.datamodule.hparams.get("path")
+    if not output:
+        raise UserError("`lightning predict` needs --output: a .csv or .parquet file to write.")
+    if source and Path(source).resolve() == Path(output).resolve():
+        raise UserError(f"--output {output} would overwrite the queries. Give another file.")
+    show(cli.trainer, *cli.model.write_predictions(cli.take_checkpoint(), cli.datamodule, Path(output)))
+
+
+def _validate_best(cli: StreamCLI, seconds: float) -> dict[str, float]:
+    trainer, checkpoints = cli.trainer, cli.checkpoints
+    if best := checkpoints.best_epoch:
+        show(trainer, f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
+        return {"fit/best_epoch": best, **cli.score("val", checkpoints.best_model_path)}
+    show(trainer, "No epoch was kept as the best, so the final weights are scored.\n")
+    scores = dict(cli.score("val", None))
+    if checkpoints in trainer.checkpoint_callbacks:
+        checkpoints.save_as_best(trainer)
+    return scores
 
 
 def _score_checkpoint(cli: StreamCLI, split: str) -> None:

@@ -6,6 +6,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
+from streamkit.numbers import number_reading
 from streamkit.tables import TICKS_A_DAY, first_row, quoted
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
@@ -33,9 +34,9 @@ MONTH_FIRST = tuple(f"%m{gap}%d{gap}{year}" for gap in "/-" for year in YEARS)
 
 
 def parse_times(
-    db: DuckDBPyConnection, table: str, column: str, path: Path, time_format: str | None
+    db: DuckDBPyConnection, table: str, column: str, path: Path | str, time_format: str | None
 ) -> tuple[str, str]:
-    """A query for `table` with its text `column` as numbers, and their unit.
+    """A query for `table` with its text `column` as numbers and its rowid as `source_row`, and their unit.
 
     Args:
         path: the table's file, for messages.
@@ -50,24 +51,23 @@ def parse_times(
             db.execute(f"CREATE OR REPLACE TABLE {table}_times AS SELECT text, {value} AS value FROM spellings")
         except duckdb.Error as error:
             raise UserError(f"--data.time_format {time_format!r} is not a strptime pattern: {error}") from error
-        unread = (
-            f"FROM {table} JOIN {table}_times ON {quoted(column)} = text WHERE NOT coalesce(isfinite(value), false)"
-        )
-        count, row, text = first_row(db, f"SELECT count(*), min({table}.rowid), arg_min(text, {table}.rowid) {unread}")
+        joined = f"FROM {table} LEFT JOIN {table}_times AS times ON {table}.{quoted(column)} = times.text"
+        unread = f"{joined} WHERE times.text NOT NULL AND NOT coalesce(isfinite(times.value), false)"
+        row = f"{table}.rowid"
+        count, first, text = first_row(db, f"SELECT count(*), min({row}), arg_min(times.text, {row}) {unread}")
         if not count:
-            joined = f"FROM {table} LEFT JOIN {table}_times ON {quoted(column)} = text"
-            return f"(SELECT {table}.* REPLACE (value AS {quoted(column)}) {joined})", unit
-        failures.append((count, row, text))
-    count, row, text = min(failures)
+            return f"(SELECT {table}.* REPLACE (times.value AS {quoted(column)}), {row} AS source_row {joined})", unit
+        failures.append((count, first, text))
+    count, first, text = min(failures)
     expected = f"spelled {time_format!r}" if time_format else "in a column of all numbers or all dates"
     raise UserError(
-        f"{path}: column {column!r}, data row {row + 1}: cannot read {text[:60]!r} as a time {expected}"
+        f"{path}: column {column!r}, data row {first + 1}: cannot read {text[:60]!r} as a time {expected}"
         f"{f' ({count:,} such rows)' if count > 1 else ''}.\n"
         "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'."
     )
 
 
-def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str | None) -> list[tuple[str, str]]:
+def _readings(db: DuckDBPyConnection, path: Path | str, column: str, time_format: str | None) -> list[tuple[str, str]]:
     """The ways in which the column may be meant: an expression over `text`, and its unit."""
     number = "try_cast(replace(text, ',', '.') AS DOUBLE)"
     if time_format == "number":
@@ -77,7 +77,8 @@ def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str 
 
     median, numbers, total = first_row(db, f"SELECT median({number}), count({number}), count(*) FROM spellings")
     if numbers == total:
-        _refuse_thousands(db, path, column)
+        fix = "Save the times without thousands marks, or give --data.time_format number for a decimal comma."
+        number = number_reading(db, "spellings", "text", f"{path}: column {column!r}", fix)
     for pattern, digits in COMPACT_DATES.items():
         compact = rf"try_strptime(regexp_extract(text, '^((?:19|20)\d{{{digits - 2}}})([.]0)?$', 1), '{pattern}')"
         # Where most are such dates, the rest are faults to name.
@@ -98,17 +99,6 @@ def _readings(db: DuckDBPyConnection, path: Path, column: str, time_format: str 
             "Give the spelling, as in --data.time_format '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
         )
     return [("day_first", DAYS), ("month_first", DAYS), as_numbers]
-
-
-def _refuse_thousands(db: DuckDBPyConnection, path: Path, column: str) -> None:
-    """1,234 has a decimal comma only where another value shows that commas are decimal, and none has a point."""
-    example = first_row(db, "SELECT min(text) FROM spellings WHERE contains(text, ',')")[0]
-    could_be_thousands = r"NOT contains(text, ',') OR regexp_full_match(text, '-?[1-9]\d{0,2},\d{3}')"
-    if example and (_all(db, could_be_thousands) or not _all(db, "NOT contains(text, '.')")):
-        raise UserError(
-            f"{path}: column {column!r}: the comma in {example!r} could mark thousands or decimals.\n"
-            "Save the times without thousands marks, or give --data.time_format number for a decimal comma."
-        )
 
 
 def _read_dates(db: DuckDBPyConnection) -> None:

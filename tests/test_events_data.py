@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkit.errors import UserError
+from streamkit.splits import Split
 from tcmbn_lightning import DefiData, SyntheaData
 from tcmbn_lightning.data import plain_table
-from tcmbn_lightning.data.events import Split
 from tcmbn_lightning.data.simulator import simulate
 from tests.helpers import as_rows, loaded, small_table
 

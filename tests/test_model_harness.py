@@ -11,9 +11,9 @@ import torch
 from lightning import seed_everything
 from sklearn.metrics import f1_score, hamming_loss, roc_auc_score
 
+from streamkit.splits import Split
 from tcmbn_lightning import TCMBN
 from tcmbn_lightning.data.batches import make_batch
-from tcmbn_lightning.data.events import Split
 from tests.helpers import all_sets, loaded, quiet_trainer, small_table
 
 MODELS = {

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamkit.checkpoints import global_seed
-from tcmbn_lightning.data.events import Events, Indices, Split, offsets_of
+from streamkit.splits import Split
+from tcmbn_lightning.data.events import Events, Indices, offsets_of
 
 # An evaluation batch has about this many events × labels, and no more events than this.
 EVALUATION_CELLS, EVALUATION_EVENTS = 2**19, 2**12

@@ -2,18 +2,13 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkit.splits import Split
+
 Indices = NDArray[np.int64]
-
-
-class Split(IntEnum):
-    TRAIN = 0
-    VAL = 1
-    TEST = 2
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from typing import ClassVar
 import numpy as np
 from duckdb import DuckDBPyConnection
 
+from streamkit.data_folder import absolute, data_folder
 from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData
+from streamkit.splits import Split
 from streamkit.tables import database
 from streamkit.times import AS_GIVEN
 from tcmbn_lightning.data.batches import Batches
-from tcmbn_lightning.data.events import Events, Split
+from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.groups import choose_q
 from tcmbn_lightning.data.plain_table import PlainTable, read_plain_table, to_events
 from tcmbn_lightning.data.schema import Schema
@@ -54,8 +56,7 @@ class EventsData(StreamData):
     ) -> None:
         super().__init__()
         require(batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
-        # Absolute, so that a checkpoint finds its data from any folder.
-        path = None if path is None else os.path.abspath(os.path.expanduser(path))
+        path = absolute(path)
         self.save_hyperparameters(logger=False)
         self.simulated = False
 
@@ -143,18 +144,10 @@ class EventsData(StreamData):
             return Path(path.name.removesuffix(".gz")).stem, read_plain_table(db, path, self.hparams["time_format"])
         if self.set_name is None:
             raise UserError(f"This config needs --data.path: {PLAIN_TABLE}.")
-        if (folder := _data_root() / self.set_name).is_dir():
+        if (folder := data_folder() / self.set_name).is_dir():
             return self.read_folder(db, folder)
         self.simulated = True
         return f"{self.set_name}-simulated", simulated_table(db, self.simulated_shape)
 
     def _batches(self, split: Split, batch_size: int | None) -> Batches:
         return Batches(self.events, len(self.schema.labels), split, batch_size, self.trainer)
-
-
-def _data_root() -> Path:
-    chosen = os.environ.get("TCMBN_DATA")
-    root = Path(chosen or "data").expanduser()
-    if chosen and not root.is_dir():
-        raise UserError(f"TCMBN_DATA is {chosen}, which is not a folder. Correct it, or unset it.")
-    return root

@@ -8,16 +8,15 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables import ONE_A_ROW, first_row, read_table
+from streamkit.splits import SPLIT_CASES, has_splits
+from streamkit.tables import MISSING, ONE_A_ROW, first_row, read_table
 from streamkit.times import parse_times
 from tcmbn_lightning.data.events import Events, offsets_of
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.splitting import SPLIT_NAMES, complete_splits
+from tcmbn_lightning.data.splitting import complete_splits
 
 MAX_LABELS = 10_000
 MAX_SEQUENCE_EVENTS = 100_000
-# What exports write for an unknown id. Taken as a name, it would pool strangers into one sequence.
-NO_ENTITY = ["NULL", "null", "NaN", "nan", "None", "NA", "N/A", "#N/A", "<NA>", "\\N"]
 
 
 @dataclass
@@ -56,9 +55,8 @@ def to_events(db: DuckDBPyConnection, table: PlainTable, split_seed: int) -> tup
     if not len(entities["entity"]):
         raise UserError(f"{table.origin}: no entity has events at two different times, so there is nothing to predict.")
 
-    codes = " ".join(f"WHEN '{name}' THEN {split.value}" for name, split in SPLIT_NAMES.items())
     rows = db.sql(f"""
-        SELECT sequence, time, label_id, min(CASE split {codes} ELSE -1 END)::TINYINT AS split
+        SELECT sequence, time, label_id, min(CASE split {SPLIT_CASES} ELSE -1 END)::TINYINT AS split
         FROM complete JOIN entities USING (entity) JOIN labels USING (label)
         GROUP BY ALL ORDER BY ALL""").fetchnumpy()
     sequence, times = np.asarray(rows["sequence"]), np.asarray(rows["time"])
@@ -81,10 +79,10 @@ def to_events(db: DuckDBPyConnection, table: PlainTable, split_seed: int) -> tup
 
 
 def _keep_complete_rows(db: DuckDBPyConnection, table: PlainTable) -> None:
-    no_entity = ", ".join(f"'{marker}'" for marker in NO_ENTITY)
+    # Taken as a name, a mark for an unknown id would pool strangers into one sequence.
     db.execute(f"""
         CREATE TABLE checked AS SELECT entity, time, label, "group", lower(split) AS split, CASE
-            WHEN entity IS NULL OR entity IN ({no_entity}) THEN 'an entity'
+            WHEN entity IS NULL OR entity IN ('NaN', 'nan', {MISSING}) THEN 'an entity'
             WHEN time IS NULL THEN 'a time'
             WHEN label IS NULL THEN 'a label' END AS lacks
         FROM {table.query};
@@ -126,13 +124,8 @@ def _all_lists(db: DuckDBPyConnection) -> bool:
 
 def _check_splits(db: DuckDBPyConnection, table: PlainTable) -> None:
     found = [name for (name,) in db.sql("SELECT DISTINCT split FROM complete ORDER BY ALL").fetchall()]
-    if found == [None]:
+    if not has_splits(found, table.origin):
         return
-    if unknown := [name for name in found if name not in SPLIT_NAMES]:
-        cell = repr(unknown[0]) if unknown[0] else "an empty cell"
-        raise UserError(
-            f"{table.origin}: column 'split' holds {cell}. Mark every row train, val or test, or drop the column."
-        )
     query = """
         SELECT entity, min(split), max(split) FROM complete
         GROUP BY entity, time HAVING min(split) != max(split) ORDER BY ALL"""

@@ -3,13 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tcmbn_lightning.data.events import Indices, Split, offsets_of
-
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], Split.TRAIN),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], Split.VAL),
-    **dict.fromkeys(["test", "testing"], Split.TEST),
-}
+from streamkit.splits import Split
+from tcmbn_lightning.data.events import Indices, offsets_of
 
 
 def complete_splits(given: NDArray[np.int8], lengths: Indices, draws: Indices) -> NDArray[np.int8]:

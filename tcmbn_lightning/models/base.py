@@ -139,6 +139,9 @@ class EventModel(StreamModel):
     def fit_figures(self) -> dict[str, float]:
         return {"train/events_per_second": statistics.median(self._epoch_figures.speeds or [math.nan])}
 
+    def splits_to_score(self, data: StreamData) -> list[str]:
+        return ["val", "test"] if self._data.has_test_split() else ["val"]
+
     def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
         table = Table(f"{split} scores", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         columns = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL"}

@@ -1,0 +1,1 @@
+"""What a run reports: scores, the online error, anomalies, and pictures."""

@@ -1,0 +1,30 @@
+"""A figure for the run folder, in which users' text stays text."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "date.converter": "concise",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+    "font.size": 9,
+}
+
+
+@contextmanager
+def picture(path: Path, width: float, height: float) -> Iterator[Any]:
+    # Importing matplotlib takes half a second, which predicting need not pay.
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", message="Glyph .* missing")
+        figure = Figure((width, height), layout="constrained")
+        yield figure
+        figure.savefig(path, dpi=120)

@@ -1,0 +1,1 @@
+"""From tables, frames and published files to entries in time order."""

@@ -1,0 +1,101 @@
+"""A tensor's entries, which every source becomes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from streamkit.delimited import column_key
+from streamkit.errors import UserError
+from streamkit.splits import Split
+from streamkit.times import DAYS
+
+Names = NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class Columns:
+    modes: list[str]
+    time: str
+    value: str
+
+    def __post_init__(self) -> None:
+        if len({*map(column_key, self.names(True)), "split"}) < len(self.modes) + 3:
+            raise UserError(
+                f"The modes {self.modes}, the time {self.time!r} and the value {self.value!r} must be different "
+                "columns, and none may be called 'split'."
+            )
+
+    def names(self, with_value: bool) -> list[str]:
+        return [*self.modes, self.time, *([self.value] if with_value else [])]
+
+
+def record_type(modes: int) -> np.dtype:
+    """`row` counts the source's data rows from 0. `codes` gives each object's place in its mode's sorted names."""
+    return np.dtype([("row", "i8"), ("time", "f8"), ("split", "i1"), ("codes", "i4", modes), ("value", "f8")])
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Sorted by every field from `time` on, so that the source's row order cannot show even in rounding."""
+
+    names: dict[str, Names]
+    records: NDArray[np.void]
+    time_unit: str
+    origin: str
+    """The source, for messages."""
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Entries":
+        return replace(self, records=self.records[rows])
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        return np.ascontiguousarray(self.records["time"])
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        return np.ascontiguousarray(self.records["value"])
+
+    def of_split(self, split: Split) -> "Entries":
+        return self[self.records["split"] == split]
+
+    def objects(self, mode: str) -> tuple[Names, NDArray[np.int64]]:
+        """The mode's objects that occur here, and each entry's place among them."""
+        codes, places = np.unique(self.records["codes"][:, list(self.names).index(mode)], return_inverse=True)
+        return self.names[mode][codes], places
+
+    def name_row(self, entry: int) -> str:
+        return f"{self.origin}, data row {self.records['row'][entry] + 1}"
+
+
+def coded_names(cells: Iterable[object]) -> tuple[Names, NDArray[np.int64]]:
+    """The sorted names of some distinct cells, and each cell's place among them."""
+    return np.unique(np.array([object_name(cell) for cell in cells], object), return_inverse=True)
+
+
+def object_name(cell: object) -> str:
+    """An object keeps its name when a spreadsheet or pandas turns 7 into 7.0."""
+    name = unicodedata.normalize("NFC", str(cell)).replace("\xa0", " ").strip()
+    return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+\.0", name) else name
+
+
+def shown_times(times: Sequence[float] | NDArray[np.float64], unit: str) -> Any:
+    """Times as users know them: days as dates, in UTC."""
+    if unit != DAYS:
+        return np.asarray(times)
+    return pd.to_datetime(np.round(np.asarray(times) * 86_400_000).astype(np.int64), unit="ms")
+
+
+def not_finite(row: str, column: str, cell: object, count: int) -> UserError:
+    return UserError(
+        f"{row}: column {column!r} holds {str(cell)[:60]!r}, which is not a finite number"
+        f"{f' ({count:,} such rows)' if count > 1 else ''}.\nCorrect it, or leave the cell empty to skip the row."
+    )

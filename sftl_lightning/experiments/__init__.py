@@ -1,0 +1,1 @@
+"""SFTL beside its baselines, on the published sets."""

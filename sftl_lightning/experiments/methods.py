@@ -1,0 +1,135 @@
+"""The methods compared. Each takes training and test frames, and gives the test rows' means and, if it can, stds.
+
+The frames have the columns mode1, mode2, …, time and value, and the values are standardised. Whatever a method
+chooses, it chooses on the training rows.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import minimize
+
+from sftl_lightning.inference.compiled import Floats, Indices
+from sftl_lightning.scores import Answers
+from sftl_lightning.stream import TensorStream
+from streamkit.errors import UserError
+
+RANK = 5
+TIME_BINS, MOST_CELLS, ITERATIONS = (1, 10, 30, 100, 300), 5 * 10**6, 200
+KERNELS = (lambda x: np.exp(-x), lambda x: (1 + x) * np.exp(-x))
+
+
+def sftl(train: pd.DataFrame, test: pd.DataFrame, **settings: Any) -> Answers:
+    stream = TensorStream(_modes(train), time_format="number", rank=RANK, **settings)
+    stream.update(train)
+    answers = stream.predict(test)
+    return Answers(answers["mean"].to_numpy(), answers["std"].to_numpy())
+
+
+def als(train: pd.DataFrame, test: pd.DataFrame, form: str) -> Answers:
+    """Static factors, with binned time as one more mode. The number of bins is chosen on held-out training rows."""
+    shape = np.maximum(train[_modes(train)].max(), test[_modes(train)].max()).to_numpy() + 1
+    held = np.random.default_rng(0).random(len(train)) < 0.12
+    bins = min(
+        (bins for bins in TIME_BINS if bins == 1 or bins * shape.prod() <= MOST_CELLS),
+        key=lambda bins: np.square(_als(train[~held], train[held], form, (*shape, bins)) - train.value[held]).sum(),
+    )
+    return _without_stds(_als(train, test, form, (*shape, bins)))
+
+
+def linear_interpolation(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
+    means = np.full(len(test), train.value.mean())
+    for rows, times, values in _series(train.groupby([*_modes(train), "time"], as_index=False).mean(), test):
+        means[rows] = np.interp(test.time.to_numpy()[rows], times, values)
+    return _without_stds(means)
+
+
+def gp_for_each_series(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
+    """A constant plus Matérn 1/2 or 3/2, with one set of settings for all series, by marginal likelihood."""
+    series, gap = list(_series(train, test)), np.median(np.diff(np.unique(train.time)))
+    fits = [
+        (
+            minimize(
+                _gp_loss, np.log([0.5, 0.5, 10 * gap, 0.05]), (kernel, series), "Nelder-Mead", options={"maxfev": 120}
+            ),
+            kernel,
+        )
+        for kernel in KERNELS
+    ]
+    best, kernel = min(fits, key=lambda fit: fit[0].fun)
+    covariance = partial(_gp_covariance, best.x, kernel)
+    means, variances = np.zeros(len(test)), np.full(len(test), np.exp(best.x[[0, 1, 3]]).sum())
+    for rows, times, values in series:
+        cross = covariance(times, test.time.to_numpy()[rows])
+        weights = np.linalg.solve(covariance(times, times) + np.exp(best.x[3]) * np.eye(len(times)), cross)
+        means[rows], variances[rows] = values @ weights, variances[rows] - (cross * weights).sum(axis=0)
+    return Answers(means, np.sqrt(variances))
+
+
+METHODS: dict[str, Callable[[pd.DataFrame, pd.DataFrame], Answers]] = {
+    "CP-ALS": partial(als, form="cp"),
+    "Tucker-ALS": partial(als, form="tucker"),
+    "Streaming CP, static factors": partial(sftl, variance=0, lengthscale=1, kernel="matern12"),
+    "Linear interpolation": linear_interpolation,
+    "A GP for each series": gp_for_each_series,
+    "SFTL-CP": sftl,
+    "SFTL-Tucker": partial(sftl, form="tucker"),
+}
+
+
+def _als(train: pd.DataFrame, test: pd.DataFrame, form: str, shape: tuple[int, ...]) -> Floats:
+    try:
+        import tensorly
+        from tensorly.decomposition import parafac, tucker
+    except ImportError as error:
+        raise UserError("The ALS baselines need tensorly: pip install 'tcmbn-lightning[reproduce]'.") from error
+
+    def cells(frame: pd.DataFrame) -> Indices:
+        edges = np.linspace(train.time.min(), train.time.max(), shape[-1] + 1)[1:-1]
+        return np.ravel_multi_index((*frame[_modes(frame)].to_numpy().T, np.digitize(frame.time, edges)), shape)
+
+    counts, sums = (
+        np.bincount(cells(train), weights, np.prod(shape)).reshape(shape) for weights in (None, train.value)
+    )
+    options = {"mask": np.minimum(counts, 1.0), "n_iter_max": ITERATIONS, "random_state": 0, "tol": 1e-7}
+    observed = sums / np.maximum(counts, 1)
+    if form == "cp":
+        whole = tensorly.cp_to_tensor(parafac(observed, RANK, init="random", l2_reg=1e-6, **options))
+    else:
+        whole = tensorly.tucker_to_tensor(tucker(observed, np.minimum(shape, RANK).tolist(), **options))
+    return whole.ravel()[cells(test)]
+
+
+def _series(train: pd.DataFrame, test: pd.DataFrame) -> Iterator[tuple[Indices, Floats, Floats]]:
+    """For each entry that has training rows: its test rows, and its training times and values."""
+    asked = test.groupby(_modes(test)).indices
+    for entry, rows in train.sort_values("time").groupby(_modes(train)):
+        yield asked.get(entry, np.empty(0, int)), rows.time.to_numpy(), rows.value.to_numpy()
+
+
+def _gp_covariance(logarithms: Floats, kernel: Callable[[Floats], Floats], left: Floats, right: Floats) -> Floats:
+    constant, variance, lengthscale, _ = np.exp(logarithms)
+    return constant + variance * kernel(np.abs(left[:, None] - right) / lengthscale)
+
+
+def _gp_loss(
+    logarithms: Floats, kernel: Callable[[Floats], Floats], series: list[tuple[Indices, Floats, Floats]]
+) -> float:
+    total = 0.0
+    for _, times, values in series:
+        noise = (np.exp(logarithms[3]) + 1e-9) * np.eye(len(times))
+        factor = cho_factor(_gp_covariance(logarithms, kernel, times, times) + noise, check_finite=False)
+        total += values @ cho_solve(factor, values, check_finite=False) / 2 + np.log(np.diag(factor[0])).sum()
+    return total
+
+
+def _modes(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if name.startswith("mode")]
+
+
+def _without_stds(means: Floats) -> Answers:
+    return Answers(means, np.full(len(means), np.nan))

@@ -1,0 +1,21 @@
+"""How the loops are compiled."""
+
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+# The loops allocate nothing, so they run without numba's reference counts, which would cost more than the arithmetic.
+# The cache notices only a function's own file: after editing one that others call, delete this folder's __pycache__.
+kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+# Only other compiled functions call a helper. Leaving out its Python entry point halves the time to compile it.
+helper = partial(kernel, no_cpython_wrapper=True, cache=False)
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+def blanks(*shapes: int | tuple[int, ...], dtype: type = float) -> list[Any]:
+    return [np.empty(shape, dtype) for shape in shapes]

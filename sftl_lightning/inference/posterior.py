@@ -1,0 +1,136 @@
+"""The running posterior: the arrays that the loops work on, and the calls that drive them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sftl_lightning.inference.compiled import Floats, Indices
+from sftl_lightning.inference.core import refresh_core, tucker_form
+from sftl_lightning.inference.filtering import Chunk, Rules, Slots, filter_chunk
+from sftl_lightning.inference.forms import cp_form, entry_moments
+from sftl_lightning.inference.kalman import Scratch
+from sftl_lightning.inference.matern import dynamics
+from sftl_lightning.inference.records import History, Objects, with_room
+from sftl_lightning.inference.smoothing import Chain, Queries, smooth
+
+# Inverting the core's precision costs as much as several timestamps, and a static core soon settles. So its evidence
+# is added at every timestamp, but its moments are refreshed only once the entries have grown by this share.
+CORE_GROWTH = 1 / 16
+
+
+class Posterior:
+    """Over the factors, the noise and Tucker's core. `settings` is a `Settings` that leaves nothing open."""
+
+    def __init__(self, settings: Any, modes: int) -> None:
+        self.settings = settings
+        self.modes, self.ranks = modes, settings.by_mode("rank", modes)
+        self.rank, tucker = int(self.ranks.max()), settings.form == "tucker"
+        self.form = tucker_form(self.ranks.tolist(), self.settings.core_variance) if tucker else cp_form(self.rank)
+        kernel = (settings.by_mode(name, modes) for name in ("offset_variance", "variance", "lengthscale"))
+        self.prior = dynamics(self.settings.kernel, *kernel)
+        self._order, self._width = len(self.prior.series), len(self.form.diagonal)
+        self._size = self.rank * (self._order + 1)
+        sweep_order = np.argsort(np.arange(modes) != settings.lead_mode, kind="stable")
+        limits = (float(getattr(settings, name)) for name in Rules._fields[2:])
+        self._rules = Rules(settings.sweeps, sweep_order, *limits)
+
+        self.objects = self.newcomers(np.empty(0, np.int64), np.empty((0, self.rank)))
+        self.history = History(np.empty(0), np.empty((0, self._width)), np.empty(0, np.int64))
+        self.noise = np.zeros(2)
+        self.object_count = self.step_count = self.entry_count = self._core_due = 0
+
+    def newcomers(self, modes: Indices, draws: Floats) -> Objects:
+        """Objects at their priors, given a standard normal draw for each coordinate."""
+        mean, spread = (self.settings.by_mode(name, self.modes)[modes, None] for name in ("prior_mean", "prior_spread"))
+        states = np.zeros((len(modes), self._size + 1, self._size))
+        counters = np.zeros((3, len(modes)), np.int64)
+        return Objects(modes, mean + spread * draws[:, : self.rank], states, np.full(len(modes), -np.inf), *counters)
+
+    def add_objects(self, newcomers: Objects) -> None:
+        start, self.object_count = self.object_count, self.object_count + len(newcomers.modes)
+        self.objects = with_room(self.objects, start, len(newcomers.modes))
+        for column, added in zip(self.objects, newcomers, strict=True):
+            column[start : self.object_count] = added
+
+    def learn(self, times: Floats, objects: Indices, values: Floats, learned: NDArray[np.bool_]) -> Chunk:
+        """Filter whole timestamps. The chunk that comes back has each entry's forecast."""
+        chunk = Chunk(times, objects, values, learned, *np.empty((3, len(times))))
+        if self.settings.keep_history:
+            self.history = with_room(self.history, self.step_count, objects.size)
+        most = int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))
+        seats = min(most * self.modes, self.object_count)
+        slots = Slots.of(seats, most, self.modes, self.rank, self._size, self._width)
+        state, scratch = (self.prior, self.form, self._rules, self.objects, self.noise), self._scratch()
+        for part in self._parts(chunk):
+            self.step_count = filter_chunk(*state, self.history, self.step_count, part, slots, scratch)
+        return chunk
+
+    def factor_moments(self, of: Objects, numbers: Indices, times: Floats, spread: bool = True) -> Floats:
+        """A packed row for each number and time. Without a history, no time may precede its object's last."""
+        order = np.lexsort((times, numbers))
+        numbers, times = numbers[order], times[order]
+        distinct = np.ones(len(order), bool)
+        distinct[1:] = (numbers[1:] != numbers[:-1]) | (times[1:] != times[:-1])
+        numbers, times = numbers[distinct], times[distinct]
+        queries = Queries(numbers, times, np.empty((len(times), self._width)))
+        replayed = of.steps[numbers][times < of.times[numbers]]
+        chain = Chain.of(int(replayed.max(initial=0)) + len(times), self.rank, self._size)
+        smooth(self.prior, of, self.history, queries, chain, self._scratch(), spread)
+        rows = np.empty_like(order)
+        rows[order] = np.cumsum(distinct) - 1
+        return queries.moments[rows]
+
+    def factor_marginals(self, moments: Floats, mode: int) -> tuple[Floats, Floats]:
+        """Each coordinate's mean and standard deviation, from packed rows."""
+        used = np.arange(self.ranks[mode])
+        means, squares = moments[:, used], moments[:, self.rank + used * (used + 3) // 2]
+        return means, np.sqrt(np.maximum(squares - means**2, 0))
+
+    def entry_moments(self, moments: Floats) -> tuple[Floats, Floats]:
+        """E f and Var f, from the packed rows of each entry's M factors in turn."""
+        rows = np.arange(len(moments)).reshape(-1, self.modes)
+        means, variances = np.empty((2, len(rows)))
+        entry_moments(self.form, moments, rows, np.empty(self._width), means, variances)
+        return means, variances
+
+    def smoothed(self, objects: Indices, times: Floats, spread: bool = True) -> tuple[Floats, Floats]:
+        return self.entry_moments(self.factor_moments(self.objects, objects.ravel(), times.repeat(self.modes), spread))
+
+    def state_dict(self) -> dict[str, Any]:
+        cores = {"first": self.form.first, "second": self.form.second}
+        return {
+            "objects": {
+                name: rows[: self.object_count] for name, rows in self.objects._asdict().items() if name != "slots"
+            },
+            "history": {name: rows[: self.step_count] for name, rows in self.history._asdict().items()},
+            "core": {name: {"unfolded": core.unfolded, "evidence": core.evidence} for name, core in cores.items()},
+            "noise": self.noise,
+            "entry_count": self.entry_count,
+            "core_due": self._core_due,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.objects = Objects(**state["objects"], slots=np.zeros_like(state["objects"]["modes"]))
+        self.history, self.noise = History(**state["history"]), state["noise"]
+        self.object_count, self.step_count = len(self.objects.modes), len(self.history.times)
+        self.entry_count, self._core_due = state["entry_count"], state["core_due"]
+        self.form = self.form._replace(
+            **{name: getattr(self.form, name)._replace(**arrays) for name, arrays in state["core"].items()}
+        )
+
+    def _parts(self, chunk: Chunk) -> Iterator[Chunk]:
+        """The chunk, cut where the core is due a refresh, which follows once the caller has filtered that part."""
+        totals, start = self.entry_count + np.cumsum(chunk.learned), 0
+        while start < len(totals):
+            due = np.searchsorted(totals, self._core_due, "right") if self.form.tucker else len(totals)
+            stop = int(np.searchsorted(chunk.times, chunk.times[min(due, len(totals) - 1)], "right"))
+            yield Chunk._make(column[start:stop] for column in chunk)
+            self.entry_count, start = int(totals[stop - 1]), stop
+            if due < len(totals):
+                refresh_core(self.form, self.settings.core_variance)
+                self._core_due = int(self.entry_count * (1 + CORE_GROWTH))
+
+    def _scratch(self) -> Scratch:
+        return Scratch.of(self.rank, self._order)

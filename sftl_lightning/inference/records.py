@@ -1,0 +1,43 @@
+"""What the filter keeps, as arrays with a row for each object or step. Rows past those in use are spare room."""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from sftl_lightning.inference.compiled import Floats, Indices
+
+
+class Objects(NamedTuple):
+    modes: Indices
+    prior_means: Floats
+    states: Floats
+    times: Floats
+    """When each state was last corrected, or -inf."""
+    steps: Indices
+    """How often."""
+    latest: Indices
+    """Its last step in the history."""
+    slots: Indices
+    """Where the filter last seated it. Any value will do."""
+
+
+class History(NamedTuple):
+    """Every correction, each linked to its object's previous one. With no rows, nothing is kept."""
+
+    times: Floats
+    corrections: Floats
+    previous: Indices
+
+
+Rows = TypeVar("Rows", bound=NamedTuple)
+
+
+def with_room(rows: Rows, used: int, more: int) -> Rows:
+    """The same record, or a copy with room for `more` rows after those in use."""
+    if used + more <= len(rows[0]):
+        return rows
+    # Zeros take no memory until they are written.
+    larger = rows._make(np.zeros((2 * used + more, *column.shape[1:]), column.dtype) for column in rows)
+    for new, old in zip(larger, rows, strict=True):
+        new[:used] = old[:used]
+    return larger

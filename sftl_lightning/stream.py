@@ -1,0 +1,159 @@
+"""SFTL from Python, without a Trainer."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sftl_lightning.data.entries import Columns, Entries, object_name, shown_times
+from sftl_lightning.data.frames import frame_entries, read_times
+from sftl_lightning.decomposition import Decomposition
+from sftl_lightning.limits import check_memory
+from sftl_lightning.settings import Settings
+from sftl_lightning.tuning.start import TOO_FEW
+from streamkit.checkpoints import read_checkpoint, write_without_trainer
+from streamkit.errors import UserError
+from streamkit.splits import Split
+from streamkit.tables import column_names
+from streamkit.times import AS_GIVEN
+
+
+class TensorStream:
+    """Learns a tensor from frames of entries, each seen once, and predicts any entry at any time.
+
+    The first frame also decides every setting that is left open, so give it a typical stretch of the stream.
+
+    Args:
+        modes: The columns that name an entry's objects, two or more.
+        time: The column of dates or numbers.
+        value: The column of values.
+        time_format: How times are spelled, or 'number'. Needed only where that is unclear.
+        seed: Seeds the objects' prior means, and tuning.
+        settings: Any of `Settings`.
+    """
+
+    def __init__(
+        self,
+        modes: Sequence[str],
+        time: str = "time",
+        value: str = "value",
+        *,
+        time_format: str | None = None,
+        seed: int = 0,
+        **settings: Any,
+    ) -> None:
+        self._columns, self._given = Columns(column_names(modes), time, value), Settings(**settings)
+        self._given.check_for(self._columns.modes)
+        self._time_format, self._seed = time_format, int(seed)
+        self._state: Decomposition | None = None
+        self.rows_skipped = 0
+        """How many rows given to `update` had an empty value, time or object."""
+
+    @property
+    def settings(self) -> Settings:
+        """As given and, once the stream has begun, as chosen."""
+        return self._state.settings if self._state else self._given
+
+    @property
+    def time(self) -> Any:
+        """Of the latest entry learned."""
+        return shown_times([self._begun.intervals.time], self._begun.time_unit)[0]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """RMSE, MAE and the coverage of 90% intervals, of every entry so far before it was learned."""
+        return self._state.online.scores() if self._state else {}
+
+    def update(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Learn rows in any order, none older than `time`. A frame that is refused changes nothing.
+
+        Returns:
+            The frame with each row's `mean` and `std` before it was learned, and `anomaly`: its error in those `std`.
+        """
+        entries = frame_entries(frame, self._columns, self._time_format, with_value=True)
+        _check_free(frame, "mean", "std", "anomaly")
+        state = self._state or self._begin(entries)
+        state.check(entries, to_learn=True)
+        state.check_room(entries, len(entries))
+        passing = (entries.records["split"] == Split.TRAIN) | (entries.times >= state.intervals.time)
+        answers = state.learn(entries := entries[passing])
+        self._state, self.rows_skipped = state, self.rows_skipped + len(frame) - len(passing)
+        if state.time_unit == AS_GIVEN:
+            self._time_format = "number"
+        return _with(frame, entries, mean=answers.means, std=answers.stds, anomaly=answers.anomalies(entries.values))
+
+    def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The frame with the `mean` and `std` of each row's value, noise included, given everything learned."""
+        state = self._begun
+        entries = frame_entries(frame, self._columns, self._time_format, with_value=False)
+        _check_free(frame, "mean", "std")
+        answers = state.predict(entries)
+        return _with(frame, entries, mean=answers.means, std=answers.stds)
+
+    def factors(self, mode: str, times: Iterable[Any], objects: Iterable[Any] | None = None) -> pd.DataFrame:
+        """Trajectories of a mode's objects, by default all, with a row for each object, time and component."""
+        state, asked = self._begun, pd.Series(list(times), name="times")
+        numbers, unit = read_times(asked, self._time_format)
+        if unit != state.time_unit or np.isnan(numbers).any():
+            raise UserError(f"Give times as the stream has them, such as {self.time}.")
+        names = state.names(mode) if objects is None else np.array([object_name(name) for name in objects], object)
+        means, stds = state.factors(mode, names, numbers)
+        rows = pd.MultiIndex.from_product([names, asked, range(means.shape[2])], names=["object", "time", "component"])
+        return pd.DataFrame({"mean": means.ravel(), "std": stds.ravel()}, rows).reset_index()
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write a checkpoint, which `load`, `lightning predict` and `lightning fit --ckpt_path` all open."""
+        settings = {
+            "seed_everything": self._seed,
+            "trainer": {"max_epochs": 1},
+            "model": {"class_path": "sftl_lightning.SFTL", "init_args": asdict(self._given)},
+            "data": {
+                "class_path": "sftl_lightning.TensorData",
+                "init_args": {**asdict(self._columns), "time_format": self._time_format},
+            },
+        }
+        write_without_trainer(Path(path), settings, stream=self._begun.state_dict(), rows_skipped=self.rows_skipped)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> "TensorStream":
+        """Open a saved stream or a run's checkpoint, without running anything in it."""
+        checkpoint = read_checkpoint(Path(path))
+        if "stream" not in checkpoint:
+            raise UserError(f"{path} holds a {checkpoint['settings']['model']['class_path']}, not a tensor stream.")
+        state, settings = Decomposition.from_state_dict(checkpoint["stream"]), checkpoint["settings"]
+        time_format = settings["data"]["init_args"]["time_format"]
+        stream = cls(
+            **asdict(state.columns), time_format=time_format, seed=state.seed, **settings["model"]["init_args"]
+        )
+        stream._state, stream.rows_skipped = state, checkpoint.get("rows_skipped", 0)
+        return stream
+
+    @property
+    def _begun(self) -> Decomposition:
+        if not self._state:
+            raise UserError("The stream has learned nothing yet. Call `update` first.")
+        return self._state
+
+    def _begin(self, entries: Entries) -> Decomposition:
+        check_memory(self._given, entries, len(entries), sum(map(len, entries.names.values())))
+        state = Decomposition.begin(self._given, self._columns, entries, self._seed)
+        if self._given.tuning_passes and not state.tuned_on:
+            warnings.warn(TOO_FEW, stacklevel=3)
+        return state
+
+
+def _check_free(frame: pd.DataFrame, *names: str) -> None:
+    if taken := [name for name in names if name in frame.columns]:
+        raise UserError(f"The frame has a column {taken[0]!r}, which the answer would overwrite. Rename or drop it.")
+
+
+def _with(frame: pd.DataFrame, entries: Entries, **columns: np.ndarray) -> pd.DataFrame:
+    """The frame with more columns, which are NaN in the rows that are not among the entries."""
+    added = np.full((len(columns), len(frame)), np.nan)
+    added[:, entries.records["row"]] = list(columns.values())
+    return frame.assign(**dict(zip(columns, added, strict=True)))

@@ -1,0 +1,1 @@
+"""Choosing what the user left open, by re-reading a bounded part of the stream."""

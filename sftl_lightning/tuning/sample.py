@@ -1,0 +1,67 @@
+"""The part of the stream that tuning re-reads."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sftl_lightning.inference.compiled import Floats, Indices
+from sftl_lightning.inference.filtering import Chunk
+from sftl_lightning.inference.posterior import Posterior
+from sftl_lightning.settings import Settings
+
+Mask = NDArray[np.bool_]
+FEWEST_OBJECTS = 200
+FEWEST_VALIDATION_ENTRIES = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Standardised entries in time order, over objects numbered through all the modes."""
+
+    times: Floats
+    objects: Indices
+    values: Floats
+    validation: Mask
+    """The entries that the table itself holds out."""
+    modes: Indices
+    """This and the next have a row for each object."""
+    draws: Floats
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Mask | Indices | slice) -> "Sample":
+        by_entry = ("times", "objects", "values", "validation")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_entry})
+
+    def posterior(self, settings: Settings) -> Posterior:
+        posterior = Posterior(settings, self.objects.shape[1])
+        posterior.add_objects(posterior.newcomers(self.modes, self.draws))
+        return posterior
+
+    def teach(self, posterior: Posterior) -> Chunk:
+        return posterior.learn(self.times, self.objects, self.values, np.ones(len(self), bool))
+
+    def held_out(self, share: float, random: np.random.Generator) -> Mask:
+        """The table's own validation entries or, where it has too few, a fresh draw."""
+        return self.validation if self.has_validation else random.random(len(self)) < share
+
+    @property
+    def has_validation(self) -> bool:
+        return min(self.validation.sum(), (~self.validation).sum()) >= FEWEST_VALIDATION_ENTRIES
+
+    def gap(self) -> float:
+        """The median time between timestamps."""
+        return float(np.median(np.diff(np.unique(self.times))))
+
+    def bounded(self, size: int, random: np.random.Generator) -> "Sample":
+        """At most `size` entries. Where objects are many, it follows some of the largest mode's for longer."""
+        if len(self) <= size:
+            return self
+        _, objects, counts = np.unique(self.objects[:, np.bincount(self.modes).argmax()], False, True, True)
+        order = random.permutation(len(counts))
+        kept = order[: max(FEWEST_OBJECTS, np.searchsorted(np.cumsum(counts[order]), size) + 1)]
+        part = self[np.flatnonzero(np.isin(objects, kept))[:size]]
+        used, numbers = np.unique(part.objects, return_inverse=True)
+        return replace(part, objects=numbers, modes=self.modes[used], draws=self.draws[used])

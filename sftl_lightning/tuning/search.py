@@ -1,0 +1,148 @@
+"""The search for settings: a coarse grid, then CMA-ES on the logarithms of the continuous ones."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from cmaes import CMA
+
+from sftl_lightning.inference.core import one_blas_thread
+from sftl_lightning.settings import DEFAULT_GAPS, DEFAULTS, PER_MODE, Settings
+from sftl_lightning.tuning.judge import Judge
+from sftl_lightning.tuning.sample import Sample
+from streamkit.console import progress_bar
+
+Choice = dict[str, Any]
+
+RANKS = (1, 2, 3, 5, 8, 12)
+LARGEST_CHOSEN_CORE = 256
+# A larger rank is slower for ever, so it must lower the loss by this much.
+RANK_TOLERANCE = 0.02
+CORE_VARIANCES, CORE_TOLERANCE = (1e-6, 1e-4, 1e-3, 1e-2, 5e-2), 0.005
+# A rougher kernel needs a longer lengthscale to move as little in one step.
+KERNEL_LENGTHS = {"matern12": 3.0, "matern32": 1.0, "matern52": 0.8}
+# The first spread of the search in each setting's logarithm.
+SPREADS = {
+    "lengthscale": 0.4,
+    "variance": 0.8,
+    "offset_variance": 0.8,
+    "prior_mean": 0.35,
+    "prior_spread": 0.6,
+    "noise_rate": 0.9,
+    "noise_memory": 0.9,
+}
+# The modes' values of one setting start out correlated, since they are often wrong together.
+SHARED = 0.5
+AVERAGED = 3
+TUCKER_REFINING, TUCKER_PASSES = 0.15, 1.25
+
+
+def defaults(given: Settings, modes: int, gap: float) -> Choice:
+    rank = max(rank for rank in range(1, 6) if given.form == "cp" or rank**modes <= LARGEST_CHOSEN_CORE)
+    return DEFAULTS | {"rank": rank, "lengthscale": DEFAULT_GAPS * gap}
+
+
+def search(given: Settings, sample: Sample, seed: int) -> Settings:
+    """`given`, with all that it leaves open filled in. The result does not depend on the number of threads."""
+    with (
+        one_blas_thread(),
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        progress_bar("Tuning", round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1))) as bar,
+    ):
+        judge = Judge(sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total))
+        return _Search(given, sample, judge, seed).run()
+
+
+class _Search:
+    def __init__(self, given: Settings, sample: Sample, judge: Judge, seed: int) -> None:
+        self._given, self._sample, self._judge, self._seed = given, sample, judge, seed
+        self._modes = sample.objects.shape[1]
+        self._choice: Choice = defaults(given, self._modes, sample.gap()) | {"kernel": "matern32"}
+        # Tucker starts as CP, which is several times quicker to try.
+        self._as_cp = given.form == "tucker"
+
+    def run(self) -> Settings:
+        passes = self._given.tuning_passes
+        times = self._sample.times
+        lengths = np.geomspace(self._sample.gap(), max((times[-1] - times[0]) / 5, self._sample.gap()), 4)
+        self._pick(shape | {"lengthscale": length} for shape in self._shapes() for length in lengths)
+        length = self._choice["lengthscale"]
+        self._pick(
+            {"kernel": kernel, "lengthscale": length * relative * factor}
+            for kernel, relative in KERNEL_LENGTHS.items()
+            for factor in (0.5, 1, 2)
+        )
+        if self._given.rank is None:
+            self._refine(0.7 * passes)
+            small = [rank for rank in RANKS if not self._as_cp or rank**self._modes <= LARGEST_CHOSEN_CORE]
+            self._pick(({"rank": rank} for rank in small), rounds=2, tolerance=RANK_TOLERANCE)
+        self._refine(passes)
+        if self._as_cp:
+            self._free_the_core()
+        return self._settings({})
+
+    def _free_the_core(self) -> None:
+        """Leave CP's solution only for a clear gain, since a few noisy passes could as well lose."""
+        self._as_cp = False
+        self._pick(({"core_variance": variance} for variance in CORE_VARIANCES), rounds=3, tolerance=CORE_TOLERANCE)
+        before = dict(self._choice)
+        self._refine(self._judge.passes + TUCKER_REFINING * self._given.tuning_passes)
+        self._pick([before, dict(self._choice)], rounds=4, tolerance=CORE_TOLERANCE)
+
+    def _shapes(self) -> Iterable[Choice]:
+        """Each mode as the lead, with all modes alike or with the others nearly still."""
+        for lead in range(self._modes):
+            leads = np.arange(self._modes) == lead
+            yield {"lead_mode": lead}
+            yield {
+                "lead_mode": lead,
+                "variance": np.where(leads, 0.5, 0.002),
+                "offset_variance": np.where(leads, 0.3, 0.05),
+                "prior_mean": np.where(leads, 0.1, 0.8),
+                "prior_spread": np.where(leads, 0.2, 0.1),
+            }
+
+    def _pick(self, changes: Iterable[Choice], rounds: int = 1, tolerance: float = 0.0) -> None:
+        """Adopt the first change whose loss is within `tolerance` of the best."""
+        distinct: dict[str, Choice] = {}
+        for change in changes:
+            distinct.setdefault(repr(self._settings(change)), change)
+        changes = list(distinct.values())
+        losses = np.mean([self._losses(changes) for _ in range(rounds)], axis=0) if len(changes) > 1 else np.zeros(1)
+        self._choice |= changes[np.argmax(losses <= losses.min() + tolerance)]
+
+    def _refine(self, until_pass: float) -> None:
+        names = [name for name in SPREADS if getattr(self._given, name) is None]
+        sizes = [self._modes if name in PER_MODE else 1 for name in names]
+        if sum(sizes) < 2:
+            return
+        start = np.concatenate([np.full(size, self._choice[name]) for name, size in zip(names, sizes, strict=True)])
+        owners = np.repeat(names, sizes)
+        spreads = np.array([SPREADS[name] for name in owners])
+
+        def change(point: np.ndarray) -> Choice:
+            values = start * np.exp(spreads * point)
+            return {name: values[owners == name].squeeze() for name in names}
+
+        covariance = (1 - SHARED) * np.eye(len(start)) + SHARED * (owners[:, None] == owners)
+        strategy = CMA(np.zeros(len(start)), 1.0, seed=(self._seed + self._judge.passes) % 2**32, cov=covariance)
+        centres = [np.zeros(len(start))]
+        while self._judge.passes + strategy.population_size / 2 <= until_pass:
+            points = [strategy.ask() for _ in range(strategy.population_size)]
+            strategy.tell(list(zip(points, self._losses([change(point) for point in points]), strict=True)))
+            centres.append(strategy.mean.copy())
+        self._choice |= change(np.mean(centres[-AVERAGED:], axis=0))
+
+    def _losses(self, changes: list[Choice]) -> np.ndarray:
+        candidates = [self._settings(change) for change in changes]
+        if self._as_cp:
+            candidates = [
+                replace(found, form="cp", rank=int(found.by_mode("rank", self._modes).min())) for found in candidates
+            ]
+        return self._judge.losses(candidates)
+
+    def _settings(self, change: Choice) -> Settings:
+        return self._given.filled(**(self._choice | change))

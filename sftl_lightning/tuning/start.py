@@ -1,0 +1,65 @@
+"""All that is fixed at the start of a stream: the scaling, the settings and the intervals' stretch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sftl_lightning.data.entries import Entries
+from sftl_lightning.inference.intervals import Stretch
+from sftl_lightning.objects import prior_draws
+from sftl_lightning.scaling import Scaling, choose_scaling
+from sftl_lightning.settings import Settings
+from sftl_lightning.tuning.sample import Sample
+from sftl_lightning.tuning.search import RANKS, defaults, search
+from sftl_lightning.tuning.stretch import measure_stretch
+from streamkit.errors import UserError
+from streamkit.splits import Split
+
+# The scaling and the sample come from this many times `tuning_entries`, from the start of the stream.
+HEAD_FACTOR = 25
+FEWEST_ENTRIES, FEWEST_TIMESTAMPS = 100, 5
+TOO_FEW = f"Tuning needs {FEWEST_ENTRIES} entries at {FEWEST_TIMESTAMPS} times, so open settings have fixed defaults."
+
+
+class Start(NamedTuple):
+    settings: Settings
+    scaling: Scaling
+    stretch: Stretch
+    tuned_on: int
+    """How many entries were re-read."""
+
+
+def start_from(given: Settings, head: Entries, seed: int) -> Start:
+    head = head[head.records["split"] != Split.TEST][: HEAD_FACTOR * given.tuning_entries]
+    train = head.of_split(Split.TRAIN)
+    if not len(train):
+        raise UserError(f"{head.origin} does not start with training entries. Give rows with a value, marked train.")
+    scaling, times = choose_scaling(given, train), np.unique(train.times)
+    if given.lengthscale is None and len(times) == 1:
+        raise UserError(
+            f"{head.origin} starts with entries of one time only, which say nothing of how fast values change.\n"
+            "Give entries at several times, or set model.lengthscale."
+        )
+    if given.tuning_passes:
+        random = np.random.default_rng(seed)
+        sample = _sample(given, head, scaling, seed).bounded(given.tuning_entries, random)
+        taught = sample.times[~sample.validation]
+        if len(taught) >= FEWEST_ENTRIES and len(np.unique(taught)) >= FEWEST_TIMESTAMPS:
+            sample = sample if sample.has_validation else sample[~sample.validation]
+            settings = search(given, sample, seed)
+            return Start(settings, scaling, measure_stretch(settings, sample, random), len(sample))
+    gap = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
+    return Start(given.filled(**defaults(given, len(head.names), gap)), scaling, Stretch(), 0)
+
+
+def _sample(given: Settings, head: Entries, scaling: Scaling, seed: int) -> Sample:
+    names, places = zip(*map(head.objects, head.names), strict=True)
+    sizes, rank = [len(found) for found in names], int(np.max(given.rank or RANKS))
+    return Sample(
+        times=head.times,
+        objects=np.column_stack(places) + np.cumsum([0, *sizes[:-1]]),
+        values=scaling.standardised(head).clip(-1e3, 1e3),
+        validation=head.records["split"] == Split.VAL,
+        modes=np.arange(len(sizes)).repeat(sizes),
+        draws=np.concatenate([prior_draws(seed, mode, found, rank) for mode, found in enumerate(names)]),
+    )
