@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup test format bench accuracy reproduce-sftl
+.PHONY: help setup test format bench bench-sftl accuracy reproduce-sftl
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,6 +27,9 @@ format: setup  ## Format the code and apply ruff's fixes
 
 bench: setup  ## Time training on one thread; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer '$(PEER)')
+
+bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times another program beside it
+	$(BIN)/python -m benchmarks.tensors $(if $(PEER),--peer '$(PEER)')
 
 accuracy: setup  ## Train to the early stop on $TCMBN_DATA/splits with three seeds
 	$(BIN)/python -m benchmarks.accuracy

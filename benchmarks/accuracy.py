@@ -13,7 +13,7 @@ def main() -> None:
         sys.exit(f"Missing {', '.join(missing)}. Set TCMBN_DATA to the folder that holds splits/.")
     print_header("Data", "AUC by seed", "F1 by seed", "Best epoch", "Seconds", "Personal frequency, AUC / F1")
     for name in NAMES:
-        runs = [fit(name, split_file(name), "--seed_everything", str(seed)) for seed in SEEDS]
+        runs = [fit(f"tcmbn_{name}", split_file(name), "--seed_everything", str(seed)) for seed in SEEDS]
         cells = [", ".join(format(run[key], spec) for run in runs) for key, spec in COLUMNS.items()]
         print_row(name, *cells, f"{runs[0]['baseline/auc']:.4f} / {runs[0]['baseline/f1']:.4f}")
 

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 NAMES = ("defi", "dunnhumby", "synthea")
@@ -16,18 +20,35 @@ def split_file(name: str) -> Path:
     return Path(os.environ.get("TCMBN_DATA", "data")) / "splits" / f"{name}.parquet"
 
 
-def fit(name: str, table: Path, *options: str) -> dict[str, Any]:
-    """The run's `metrics.json`, and its peak memory in MB."""
+def lightning(*arguments: object) -> dict[str, float]:
+    """The command's seconds from start to end, and its peak memory in MB."""
+    command, started = [sys.executable, "-m", "streamkit", *map(str, arguments)], time.perf_counter()
+    process = subprocess.Popen(command, env=ONE_THREAD, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(command)}")
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return {"wall_seconds": time.perf_counter() - started, "peak_mb": megabytes}
+
+
+def fit(config: str, table: Path, *options: str) -> dict[str, Any]:
+    """Those figures, and the run's `metrics.json`."""
     with tempfile.TemporaryDirectory() as root:
-        command = [sys.executable, "-m", "streamkit", "fit", "--config", f"tcmbn_{name}", "--data.path", str(table)]
-        command += ["--trainer.accelerator", "cpu", "--trainer.default_root_dir", root, *options]
-        process = subprocess.Popen(command, env=ONE_THREAD, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"Failed: {' '.join(command)}")
+        here = "--trainer.accelerator", "cpu", "--trainer.default_root_dir", root
+        figures = lightning("fit", "--config", config, "--data.path", table, *here, *options)
         (metrics,) = Path(root).glob("*/metrics.json")
-        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return json.loads(metrics.read_text()) | {"peak_mb": megabytes}
+        return json.loads(metrics.read_text()) | figures
+
+
+def peer_figures(command: str, *arguments: object) -> list[float]:
+    """The numbers on the last line that another program prints."""
+    printed = subprocess.check_output([*shlex.split(command), *map(str, arguments)], env=ONE_THREAD, text=True)
+    return [float(word) for word in re.findall(r"\d[\d.]*(?:e[+-]?\d+)?", printed.strip().splitlines()[-1])]
+
+
+def ratios(ours: list[float], theirs: list[float]) -> str:
+    found = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    return f"{median(found):,.1f} ({min(found):,.1f} to {max(found):,.1f})"
 
 
 def print_row(*cells: object) -> None:

@@ -1,13 +1,11 @@
 """Training speed and peak memory at the paper's settings. Prints the table in docs/performance.md."""
 
 import argparse
-import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.fits import NAMES, ONE_THREAD, fit, print_header, print_row, split_file
+from benchmarks.fits import NAMES, fit, peer_figures, print_header, print_row, ratios, split_file
 from tcmbn_lightning import DefiData, SyntheaData
 from tcmbn_lightning.data.simulator import Shape, simulate
 
@@ -26,11 +24,6 @@ def table_for(name: str, scratch: Path) -> Path:
     return path
 
 
-def peer_speed(command: str, name: str, table: Path) -> float:
-    printed = subprocess.check_output([*shlex.split(command), name, str(table)], env=ONE_THREAD, text=True)
-    return float(printed.split()[-1])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="a command that takes a set's name and table, and prints its events a second")
@@ -43,13 +36,12 @@ def main() -> None:
             table, runs, peer = table_for(name, Path(scratch)), [], []
             # Taking turns exposes both programs to the same drift in the machine's speed.
             for _ in range(options.rounds):
-                runs.append(fit(name, table, "--trainer.max_epochs", str(EPOCHS)))
-                peer += [peer_speed(options.peer, name, table)] if options.peer else []
+                runs.append(fit(f"tcmbn_{name}", table, "--trainer.max_epochs", str(EPOCHS)))
+                peer += peer_figures(options.peer, name, table)[-1:] if options.peer else []
             speeds = [run["train/events_per_second"] for run in runs]
             cells = [runs[0]["data"], f"{median(speeds):,.0f}", f"{max(run['peak_mb'] for run in runs):,.0f} MB"]
             if peer:
-                ratios = [ours / theirs for ours, theirs in zip(speeds, peer, strict=True)]
-                cells += [f"{median(peer):,.0f}", f"{median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"]
+                cells += [f"{median(peer):,.0f}", ratios(speeds, peer)]
             print_row(*cells)
 
 

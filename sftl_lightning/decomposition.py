@@ -25,22 +25,22 @@ QUERIES_AT_ONCE = 2**18
 
 
 class Decomposition:
-    def __init__(self, columns: Columns, time_unit: str, start: Start, seed: int) -> None:
+    def __init__(self, columns: Columns, time_unit: str, start: Start) -> None:
         compile_loops()
-        self.columns, self.time_unit, self.seed = columns, time_unit, seed
+        self.columns, self.time_unit = columns, time_unit
         self.settings, self.scaling, self.tuned_on = start.settings, start.scaling, start.tuned_on
         self.posterior, self.intervals = (
             Posterior(self.settings, len(columns.modes)),
             Intervals(self.settings, start.stretch),
         )
-        self.objects = NamedObjects(self.posterior, seed, [{} for _ in columns.modes])
+        self.objects = NamedObjects(self.posterior)
         self.online = Tally()
 
     @classmethod
     def begin(cls, given: Settings, columns: Columns, head: Entries, seed: int) -> "Decomposition":
         """Choose what `given` leaves open from the stream's first entries, and learn none of them yet."""
         compile_loops()
-        return cls(columns, head.time_unit, start_from(given, head, seed), seed)
+        return cls(columns, head.time_unit, start_from(given, head, seed))
 
     def check(self, entries: Entries, to_learn: bool) -> None:
         """Refuse entries that do not fit this stream. Nothing has changed by then."""
@@ -127,7 +127,7 @@ class Decomposition:
         arrays = {"posterior": self.posterior.state_dict(), "intervals": self.intervals.state_dict()}
         return {
             **{name: asdict(getattr(self, name)) for name in ("columns", "settings", "scaling", "online")},
-            **{name: getattr(self, name) for name in ("time_unit", "seed", "tuned_on")},
+            **{name: getattr(self, name) for name in ("time_unit", "tuned_on")},
             **apply_to_collection(arrays, np.ndarray, torch.from_numpy),
             "numbers": self.objects.numbers,
         }
@@ -135,7 +135,7 @@ class Decomposition:
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "Decomposition":
         start = Start(Settings(**state["settings"]), Scaling(**state["scaling"]), Stretch(), state["tuned_on"])
-        loaded = cls(Columns(**state["columns"]), state["time_unit"], start, state["seed"])
+        loaded = cls(Columns(**state["columns"]), state["time_unit"], start)
         for name in ("posterior", "intervals"):
             getattr(loaded, name).load_state_dict(apply_to_collection(state[name], torch.Tensor, torch.Tensor.numpy))
         loaded.objects.numbers, loaded.online = state["numbers"], Tally(**state["online"])

@@ -1,7 +1,8 @@
 """Objects by name."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,9 +12,9 @@ from sftl_lightning.inference.posterior import Posterior
 from sftl_lightning.inference.records import Objects
 
 
-def prior_draws(seed: int, mode: int, names: Sequence[str], rank: int) -> Floats:
+def prior_draws(seed: int, modes: Iterable[int], names: Iterable[str], rank: int) -> Floats:
     """Standard normal draws that depend on an object's name and not on when it first appears."""
-    keys = (f"{seed}:{mode}:{name}".encode(errors="replace") for name in names)
+    keys = (f"{seed}:{mode}:{name}".encode(errors="replace") for mode, name in zip(modes, names, strict=False))
     bits = np.frombuffer(b"".join(hashlib.shake_128(key).digest(4 * rank) for key in keys), "<u4")
     return ndtri((bits.reshape(-1, rank) + 0.5) / 2**32)
 
@@ -21,8 +22,9 @@ def prior_draws(seed: int, mode: int, names: Sequence[str], rank: int) -> Floats
 class NamedObjects:
     """The posterior's number for each name, mode by mode."""
 
-    def __init__(self, posterior: Posterior, seed: int, numbers: list[dict[str, int]]) -> None:
-        self._posterior, self._seed, self.numbers = posterior, seed, numbers
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior = posterior
+        self.numbers: list[dict[str, int]] = [{} for _ in range(posterior.modes)]
 
     def find(self, mode: int, names: Sequence[str]) -> Indices:
         """-1 for a name that is new."""
@@ -49,5 +51,5 @@ class NamedObjects:
         return moments
 
     def _at_prior(self, mode: int, names: list[str]) -> Objects:
-        draws = prior_draws(self._seed, mode, names, self._posterior.rank)
+        draws = prior_draws(self._posterior.settings.prior_seed, repeat(mode), names, self._posterior.rank)
         return self._posterior.newcomers(np.full(len(names), mode), draws)

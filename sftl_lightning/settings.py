@@ -40,6 +40,7 @@ class Settings:
         offset_variance: The prior variance of its constant part.
         prior_mean: The mean of all factors. With prior_spread it must not be all zeros, or nothing is learned.
         prior_spread: The standard deviation of each object's own prior mean around that.
+        prior_seed: Seeds those own means.
         lead_mode: The mode that is fitted first at each timestamp, counted from 0.
         core_variance: The prior variance of Tucker's core around CP's.
         noise_shape: a0 of the noise precision's Gamma prior.
@@ -63,6 +64,7 @@ class Settings:
     offset_variance: float | list[float] | None = None
     prior_mean: float | list[float] | None = None
     prior_spread: float | list[float] | None = None
+    prior_seed: int | None = None
     lead_mode: int | None = None
     core_variance: float | None = None
     noise_shape: float = 10.0

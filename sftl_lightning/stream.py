@@ -33,7 +33,7 @@ class TensorStream:
         time: The column of dates or numbers.
         value: The column of values.
         time_format: How times are spelled, or 'number'. Needed only where that is unclear.
-        seed: Seeds the objects' prior means, and tuning.
+        seed: Seeds tuning, and is the default `prior_seed`.
         settings: Any of `Settings`.
     """
 
@@ -126,10 +126,8 @@ class TensorStream:
         if "stream" not in checkpoint:
             raise UserError(f"{path} holds a {checkpoint['settings']['model']['class_path']}, not a tensor stream.")
         state, settings = Decomposition.from_state_dict(checkpoint["stream"]), checkpoint["settings"]
-        time_format = settings["data"]["init_args"]["time_format"]
-        stream = cls(
-            **asdict(state.columns), time_format=time_format, seed=state.seed, **settings["model"]["init_args"]
-        )
+        reading = {**asdict(state.columns), "time_format": settings["data"]["init_args"]["time_format"]}
+        stream = cls(**reading, seed=settings["seed_everything"], **settings["model"]["init_args"])
         stream._state, stream.rows_skipped = state, checkpoint.get("rows_skipped", 0)
         return stream
 

@@ -2,18 +2,23 @@
 
 import argparse
 import json
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 from streamkit.checkpoints import class_path, read_checkpoint, stored_config
 from streamkit.configs import find_config, shipped_configs
 from streamkit.errors import UserError, require
+from streamkit.tables import column_names
 
+COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.modes")
 NOTHING_CHOSEN = r"required: (model|data)\b|\"(model|data)\" is required|Stream(Model|Data) is abstract"
 
 
@@ -29,10 +34,11 @@ def parse(
     sources.add_argument("--ckpt_path")
     try:
         given, flags = sources.parse_known_args(arguments)
+        flags = list(_with_columns_as_text(flags))
         configs = [str(find_config(name)) for name in given.config]
         checkpoint = read_checkpoint(Path(given.ckpt_path)) if given.ckpt_path else None
         if checkpoint:
-            configs.insert(0, json.dumps(stored_config(checkpoint)))
+            configs.insert(0, yaml.safe_dump(stored_config(checkpoint), default_flow_style=True, width=math.inf))
             flags.append(f"--ckpt_path={given.ckpt_path}")
         config = parser.parse_args([*(f"--config={source}" for source in configs), *flags])
     except argparse.ArgumentError as error:
@@ -49,6 +55,16 @@ def parse(
         return config, None, []
     checkpoint = checkpoint or read_checkpoint(Path(config.ckpt_path))
     return config, checkpoint, _keep_stored_model(config, checkpoint["settings"]["model"], flags)
+
+
+def _with_columns_as_text(flags: list[str]) -> Iterator[str]:
+    """YAML would read some names in a list of columns, such as [on, no, 2020], as booleans and numbers."""
+    for previous, flag in pairwise(["", *flags]):
+        name, _, value = flag.partition("=")
+        if COLUMN_LISTS.fullmatch(previous):
+            yield json.dumps(column_names(flag))
+        else:
+            yield f"{name}={json.dumps(column_names(value))}" if value and COLUMN_LISTS.fullmatch(name) else flag
 
 
 def _without_internals(message: str) -> str:

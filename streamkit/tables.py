@@ -67,7 +67,7 @@ def read_untouched(db: DuckDBPyConnection, path: Path, required: Sequence[str]) 
 
 
 def column_names(given: str | Sequence[str]) -> list[str]:
-    """A list of columns as it is typed: [a, b] or a,b. YAML would take some names for booleans or numbers."""
+    """A list of columns as it is typed: [a, b] or a,b."""
     if not isinstance(given, str):
         return list(given)
     return [name for cell in given.strip("[] ").split(",") if (name := cell.strip(" '\""))]

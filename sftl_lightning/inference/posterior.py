@@ -46,7 +46,7 @@ class Posterior:
         mean, spread = (self.settings.by_mode(name, self.modes)[modes, None] for name in ("prior_mean", "prior_spread"))
         states = np.zeros((len(modes), self._size + 1, self._size))
         counters = np.zeros((3, len(modes)), np.int64)
-        return Objects(modes, mean + spread * draws[:, : self.rank], states, np.full(len(modes), -np.inf), *counters)
+        return Objects(modes, mean + spread * draws, states, np.full(len(modes), -np.inf), *counters)
 
     def add_objects(self, newcomers: Objects) -> None:
         start, self.object_count = self.object_count, self.object_count + len(newcomers.modes)

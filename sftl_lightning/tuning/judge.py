@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sftl_lightning.inference.compiled import Floats
+from sftl_lightning.inference.filtering import Chunk
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.sample import Sample
 
@@ -33,15 +35,23 @@ class Judge:
         cut = np.inf if sample.has_validation else np.quantile(sample.times, 1 - random.uniform(*FORECAST_SHARES))
         early = sample.times <= cut
         later = random.permutation(np.flatnonzero(~early))[:FORECAST_ENTRIES]
-        errors = []
-        for found in self._pool.map(
-            partial(_errors, sample[early & ~held], sample[early & held], sample[later]), candidates
-        ):
-            errors.append(found)
-            self.passes += 1
-            self._on_pass()
+        errors = self._each(partial(_errors, sample[early & ~held], sample[early & held], sample[later]), candidates)
         near, far = (_robust_loss(np.array(part)) for part in zip(*errors, strict=True))
         return near + FORECAST_WEIGHT * far
+
+    def online_losses(self, candidates: Sequence[Settings]) -> Floats:
+        """The same for each entry's forecast, over the very entries that the stream will start with."""
+        taught = self._sample[~self._sample.validation]
+        errors = self._each(lambda settings: _online_errors(taught.teach(taught.posterior(settings))), candidates)
+        return _robust_loss(np.array(errors))
+
+    def _each(self, one_pass: Callable[[Settings], Any], candidates: Sequence[Settings]) -> list[Any]:
+        results = []
+        for result in self._pool.map(one_pass, candidates):
+            results.append(result)
+            self.passes += 1
+            self._on_pass()
+        return results
 
 
 def _errors(taught: Sample, held: Sample, later: Sample, settings: Settings) -> tuple[Floats, Floats]:
@@ -50,9 +60,13 @@ def _errors(taught: Sample, held: Sample, later: Sample, settings: Settings) -> 
     if settings.keep_history:
         near = held.values - posterior.smoothed(held.objects, held.times, spread=False)[0]
     else:
-        # Such a stream only ever forecasts. Its first steps say little about the rest.
-        near = (chunk.values - chunk.means)[len(taught) // 4 :]
+        near = _online_errors(chunk)
     return near, later.values - posterior.smoothed(later.objects, later.times, spread=False)[0]
+
+
+def _online_errors(chunk: Chunk) -> Floats:
+    """The first forecasts are guesses whatever the settings."""
+    return (chunk.values - chunk.means)[len(chunk.values) // 20 :]
 
 
 def _robust_loss(errors: Floats) -> Floats:

@@ -1,13 +1,15 @@
 """The part of the stream that tuning re-reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sftl_lightning.data.entries import Names
 from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.inference.filtering import Chunk
 from sftl_lightning.inference.posterior import Posterior
+from sftl_lightning.objects import prior_draws
 from sftl_lightning.settings import Settings
 
 Mask = NDArray[np.bool_]
@@ -26,7 +28,8 @@ class Sample:
     """The entries that the table itself holds out."""
     modes: Indices
     """This and the next have a row for each object."""
-    draws: Floats
+    names: Names
+    _draws: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -37,7 +40,9 @@ class Sample:
 
     def posterior(self, settings: Settings) -> Posterior:
         posterior = Posterior(settings, self.objects.shape[1])
-        posterior.add_objects(posterior.newcomers(self.modes, self.draws))
+        if (key := (posterior.settings.prior_seed, posterior.rank)) not in self._draws:
+            self._draws[key] = prior_draws(key[0], self.modes.tolist(), self.names, key[1])
+        posterior.add_objects(posterior.newcomers(self.modes, self._draws[key]))
         return posterior
 
     def teach(self, posterior: Posterior) -> Chunk:
@@ -64,4 +69,4 @@ class Sample:
         kept = order[: max(FEWEST_OBJECTS, np.searchsorted(np.cumsum(counts[order]), size) + 1)]
         part = self[np.flatnonzero(np.isin(objects, kept))[:size]]
         used, numbers = np.unique(part.objects, return_inverse=True)
-        return replace(part, objects=numbers, modes=self.modes[used], draws=self.draws[used])
+        return replace(part, objects=numbers, modes=self.modes[used], names=self.names[used], _draws={})

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from cmaes import CMA
+from cmaes import SepCMA
 
 from sftl_lightning.inference.core import one_blas_thread
 from sftl_lightning.settings import DEFAULT_GAPS, DEFAULTS, PER_MODE, Settings
@@ -21,7 +21,7 @@ RANKS = (1, 2, 3, 5, 8, 12)
 LARGEST_CHOSEN_CORE = 256
 # A larger rank is slower for ever, so it must lower the loss by this much.
 RANK_TOLERANCE = 0.02
-CORE_VARIANCES, CORE_TOLERANCE = (1e-6, 1e-4, 1e-3, 1e-2, 5e-2), 0.005
+CORE_VARIANCES, CORE_TOLERANCE = (1e-9, 1e-4, 1e-3, 1e-2, 5e-2), 0.005
 # A rougher kernel needs a longer lengthscale to move as little in one step.
 KERNEL_LENGTHS = {"matern12": 3.0, "matern32": 1.0, "matern52": 0.8}
 # The first spread of the search in each setting's logarithm.
@@ -37,12 +37,13 @@ SPREADS = {
 # The modes' values of one setting start out correlated, since they are often wrong together.
 SHARED = 0.5
 AVERAGED = 3
+PRIOR_SEEDS = 16
 TUCKER_REFINING, TUCKER_PASSES = 0.15, 1.25
 
 
-def defaults(given: Settings, modes: int, gap: float) -> Choice:
+def defaults(given: Settings, modes: int, gap: float, seed: int) -> Choice:
     rank = max(rank for rank in range(1, 6) if given.form == "cp" or rank**modes <= LARGEST_CHOSEN_CORE)
-    return DEFAULTS | {"rank": rank, "lengthscale": DEFAULT_GAPS * gap}
+    return DEFAULTS | {"rank": rank, "lengthscale": DEFAULT_GAPS * gap, "prior_seed": seed}
 
 
 def search(given: Settings, sample: Sample, seed: int) -> Settings:
@@ -60,7 +61,7 @@ class _Search:
     def __init__(self, given: Settings, sample: Sample, judge: Judge, seed: int) -> None:
         self._given, self._sample, self._judge, self._seed = given, sample, judge, seed
         self._modes = sample.objects.shape[1]
-        self._choice: Choice = defaults(given, self._modes, sample.gap()) | {"kernel": "matern32"}
+        self._choice: Choice = defaults(given, self._modes, sample.gap(), seed) | {"kernel": "matern32"}
         # Tucker starts as CP, which is several times quicker to try.
         self._as_cp = given.form == "tucker"
 
@@ -79,18 +80,23 @@ class _Search:
             self._refine(0.7 * passes)
             small = [rank for rank in RANKS if not self._as_cp or rank**self._modes <= LARGEST_CHOSEN_CORE]
             self._pick(({"rank": rank} for rank in small), rounds=2, tolerance=RANK_TOLERANCE)
-        self._refine(passes)
+        self._refine(passes - PRIOR_SEEDS)
+        self._pick(self._prior_seeds(), online=True)
         if self._as_cp:
             self._free_the_core()
         return self._settings({})
 
     def _free_the_core(self) -> None:
         """Leave CP's solution only for a clear gain, since a few noisy passes could as well lose."""
-        self._as_cp = False
+        self._as_cp, as_cp = False, self._choice | {"core_variance": CORE_VARIANCES[0]}
         self._pick(({"core_variance": variance} for variance in CORE_VARIANCES), rounds=3, tolerance=CORE_TOLERANCE)
-        before = dict(self._choice)
         self._refine(self._judge.passes + TUCKER_REFINING * self._given.tuning_passes)
-        self._pick([before, dict(self._choice)], rounds=4, tolerance=CORE_TOLERANCE)
+        redrawn = (self._choice | seed for seed in self._prior_seeds()[::2])
+        self._pick([as_cp, *redrawn], tolerance=CORE_TOLERANCE, online=True)
+
+    def _prior_seeds(self) -> list[Choice]:
+        """The draw of the prior means decides which of many factorisations the one pass settles in."""
+        return [{"prior_seed": self._seed + n} for n in range(PRIOR_SEEDS)]
 
     def _shapes(self) -> Iterable[Choice]:
         """Each mode as the lead, with all modes alike or with the others nearly still."""
@@ -105,13 +111,15 @@ class _Search:
                 "prior_spread": np.where(leads, 0.2, 0.1),
             }
 
-    def _pick(self, changes: Iterable[Choice], rounds: int = 1, tolerance: float = 0.0) -> None:
+    def _pick(self, changes: Iterable[Choice], rounds: int = 1, tolerance: float = 0.0, online: bool = False) -> None:
         """Adopt the first change whose loss is within `tolerance` of the best."""
         distinct: dict[str, Choice] = {}
         for change in changes:
             distinct.setdefault(repr(self._settings(change)), change)
         changes = list(distinct.values())
-        losses = np.mean([self._losses(changes) for _ in range(rounds)], axis=0) if len(changes) > 1 else np.zeros(1)
+        losses = (
+            np.mean([self._losses(changes, online) for _ in range(rounds)], axis=0) if len(changes) > 1 else np.zeros(1)
+        )
         self._choice |= changes[np.argmax(losses <= losses.min() + tolerance)]
 
     def _refine(self, until_pass: float) -> None:
@@ -122,27 +130,30 @@ class _Search:
         start = np.concatenate([np.full(size, self._choice[name]) for name, size in zip(names, sizes, strict=True)])
         owners = np.repeat(names, sizes)
         spreads = np.array([SPREADS[name] for name in owners])
+        mixing = np.linalg.cholesky((1 - SHARED) * np.eye(len(start)) + SHARED * (owners[:, None] == owners))
 
         def change(point: np.ndarray) -> Choice:
-            values = start * np.exp(spreads * point)
+            values = start * np.exp(spreads * (mixing @ point))
             return {name: values[owners == name].squeeze() for name in names}
 
-        covariance = (1 - SHARED) * np.eye(len(start)) + SHARED * (owners[:, None] == owners)
-        strategy = CMA(np.zeros(len(start)), 1.0, seed=(self._seed + self._judge.passes) % 2**32, cov=covariance)
+        # A full covariance cannot be learned in so few steps, and its eigenvectors would depend on the processor.
+        strategy = SepCMA(np.zeros(len(start)), 0.8, seed=(self._seed + self._judge.passes) % 2**32)
         centres = [np.zeros(len(start))]
         while self._judge.passes + strategy.population_size / 2 <= until_pass:
-            points = [strategy.ask() for _ in range(strategy.population_size)]
+            # In mirrored pairs, chance moves along the directions that do not matter cancel.
+            drawn = [strategy.ask() for _ in range(strategy.population_size)]
+            points = [point for one in drawn for point in (one, 2 * strategy.mean - one)][: len(drawn)]
             strategy.tell(list(zip(points, self._losses([change(point) for point in points]), strict=True)))
             centres.append(strategy.mean.copy())
         self._choice |= change(np.mean(centres[-AVERAGED:], axis=0))
 
-    def _losses(self, changes: list[Choice]) -> np.ndarray:
+    def _losses(self, changes: list[Choice], online: bool = False) -> np.ndarray:
         candidates = [self._settings(change) for change in changes]
         if self._as_cp:
             candidates = [
                 replace(found, form="cp", rank=int(found.by_mode("rank", self._modes).min())) for found in candidates
             ]
-        return self._judge.losses(candidates)
+        return (self._judge.online_losses if online else self._judge.losses)(candidates)
 
     def _settings(self, change: Choice) -> Settings:
         return self._given.filled(**(self._choice | change))

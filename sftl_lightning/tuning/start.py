@@ -6,11 +6,10 @@ import numpy as np
 
 from sftl_lightning.data.entries import Entries
 from sftl_lightning.inference.intervals import Stretch
-from sftl_lightning.objects import prior_draws
 from sftl_lightning.scaling import Scaling, choose_scaling
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.sample import Sample
-from sftl_lightning.tuning.search import RANKS, defaults, search
+from sftl_lightning.tuning.search import defaults, search
 from sftl_lightning.tuning.stretch import measure_stretch
 from streamkit.errors import UserError
 from streamkit.splits import Split
@@ -42,24 +41,24 @@ def start_from(given: Settings, head: Entries, seed: int) -> Start:
         )
     if given.tuning_passes:
         random = np.random.default_rng(seed)
-        sample = _sample(given, head, scaling, seed).bounded(given.tuning_entries, random)
+        sample = _sample(head, scaling).bounded(given.tuning_entries, random)
         taught = sample.times[~sample.validation]
         if len(taught) >= FEWEST_ENTRIES and len(np.unique(taught)) >= FEWEST_TIMESTAMPS:
             sample = sample if sample.has_validation else sample[~sample.validation]
             settings = search(given, sample, seed)
             return Start(settings, scaling, measure_stretch(settings, sample, random), len(sample))
     gap = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
-    return Start(given.filled(**defaults(given, len(head.names), gap)), scaling, Stretch(), 0)
+    return Start(given.filled(**defaults(given, len(head.names), gap, seed)), scaling, Stretch(), 0)
 
 
-def _sample(given: Settings, head: Entries, scaling: Scaling, seed: int) -> Sample:
+def _sample(head: Entries, scaling: Scaling) -> Sample:
     names, places = zip(*map(head.objects, head.names), strict=True)
-    sizes, rank = [len(found) for found in names], int(np.max(given.rank or RANKS))
+    sizes = [len(found) for found in names]
     return Sample(
         times=head.times,
         objects=np.column_stack(places) + np.cumsum([0, *sizes[:-1]]),
         values=scaling.standardised(head).clip(-1e3, 1e3),
         validation=head.records["split"] == Split.VAL,
         modes=np.arange(len(sizes)).repeat(sizes),
-        draws=np.concatenate([prior_draws(seed, mode, found, rank) for mode, found in enumerate(names)]),
+        names=np.concatenate(names),
     )
