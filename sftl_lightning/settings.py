@@ -21,6 +21,7 @@ DEFAULTS: dict[str, Any] = {
     "prior_mean": 0.6,
     "prior_spread": 0.2,
     "lead_mode": 0,
+    "level": 0.0,
     "core_variance": 0.003,
     "noise_rate": 0.01,
     "noise_memory": 3000.0,
@@ -50,6 +51,7 @@ class Settings:
         sweeps: Passes over the modes at each timestamp.
         center: Subtracted from the values.
         scale: The values are then divided by this.
+        level: And this is added, since it matters to a product where zero lies. 0 where center is given.
         scale_by: The mode whose objects each get their own center and scale, such as sensors in different units.
         keep_history: False uses constant memory and keeps nothing of single observations, but can only forecast.
         tuning_passes: About how often tuning re-reads its part of the stream. With 0, None means a fixed default.
@@ -74,6 +76,7 @@ class Settings:
     sweeps: int = 3
     center: float | None = None
     scale: float | None = None
+    level: float | None = None
     scale_by: str | None = None
     keep_history: bool = True
     tuning_passes: int = 240
@@ -85,7 +88,7 @@ class Settings:
             object.__setattr__(self, name, np.asarray(value).tolist())
         self._check("form", self.form in ("cp", "tucker"), "cp or tucker")
         self._check("kernel", self.kernel in ("matern12", "matern32", "matern52"), "matern12, matern32 or matern52")
-        for name in (*PER_MODE, *POSITIVE, "center"):
+        for name in (*PER_MODE, *POSITIVE, "center", "level"):
             self._check_numbers(name)
         ranks = self.rank if isinstance(self.rank, list) else [self.rank]
         self._check("rank", all(rank in range(1, MAX_RANK + 1) for rank in ranks), f"from 1 to {MAX_RANK}")
@@ -128,7 +131,7 @@ class Settings:
         self._check(name, name in ("noise_memory", "outlier_limit") or bool(np.isfinite(value).all()), "finite")
         if name in POSITIVE:
             self._check(name, bool(np.greater(value, 0).all()), "above 0")
-        elif name not in ("prior_mean", "center"):
+        elif name not in ("prior_mean", "center", "level"):
             self._check(name, bool(np.greater_equal(value, 0).all()), "0 or more")
 
     def _check(self, name: str, condition: bool, expected: str) -> None:

@@ -56,7 +56,7 @@ class Posterior:
 
     def learn(self, times: Floats, objects: Indices, values: Floats, learned: NDArray[np.bool_]) -> Chunk:
         """Filter whole timestamps. The chunk that comes back has each entry's forecast."""
-        chunk = Chunk(times, objects, values, learned, *np.empty((3, len(times))))
+        chunk = Chunk(times, objects, values + self.settings.level, learned, *np.empty((3, len(times))))
         if self.settings.keep_history:
             self.history = with_room(self.history, self.step_count, objects.size)
         most = int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))
@@ -65,7 +65,7 @@ class Posterior:
         state, scratch = (self.prior, self.form, self._rules, self.objects, self.noise), self._scratch()
         for part in self._parts(chunk):
             self.step_count = filter_chunk(*state, self.history, self.step_count, part, slots, scratch)
-        return chunk
+        return chunk._replace(values=values, means=chunk.means - self.settings.level)
 
     def factor_moments(self, of: Objects, numbers: Indices, times: Floats, spread: bool = True) -> Floats:
         """A packed row for each number and time. Without a history, no time may precede its object's last."""
@@ -93,7 +93,7 @@ class Posterior:
         rows = np.arange(len(moments)).reshape(-1, self.modes)
         means, variances = np.empty((2, len(rows)))
         entry_moments(self.form, moments, rows, np.empty(self._width), means, variances)
-        return means, variances
+        return means - self.settings.level, variances
 
     def smoothed(self, objects: Indices, times: Floats, spread: bool = True) -> tuple[Floats, Floats]:
         return self.entry_moments(self.factor_moments(self.objects, objects.ravel(), times.repeat(self.modes), spread))

@@ -24,7 +24,7 @@ RANK_TOLERANCE = 0.02
 CORE_VARIANCES, CORE_TOLERANCE = (1e-9, 1e-4, 1e-3, 1e-2, 5e-2), 0.005
 # A rougher kernel needs a longer lengthscale to move as little in one step.
 KERNEL_LENGTHS = {"matern12": 3.0, "matern32": 1.0, "matern52": 0.8}
-# The first spread of the search in each setting's logarithm.
+# The first spread of the search in each setting's logarithm, and in the level itself.
 SPREADS = {
     "lengthscale": 0.4,
     "variance": 0.8,
@@ -33,6 +33,7 @@ SPREADS = {
     "prior_spread": 0.6,
     "noise_rate": 0.9,
     "noise_memory": 0.9,
+    "level": 0.3,
 }
 # The modes' values of one setting start out correlated, since they are often wrong together.
 SHARED = 0.5
@@ -133,7 +134,8 @@ class _Search:
         mixing = np.linalg.cholesky((1 - SHARED) * np.eye(len(start)) + SHARED * (owners[:, None] == owners))
 
         def change(point: np.ndarray) -> Choice:
-            values = start * np.exp(spreads * (mixing @ point))
+            step = spreads * (mixing @ point)
+            values = np.where(owners == "level", start + step, start * np.exp(step))
             return {name: values[owners == name].squeeze() for name in names}
 
         # A full covariance cannot be learned in so few steps, and its eigenvectors would depend on the processor.

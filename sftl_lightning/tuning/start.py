@@ -29,6 +29,7 @@ class Start(NamedTuple):
 
 
 def start_from(given: Settings, head: Entries, seed: int) -> Start:
+    given = given if given.center is None else given.filled(level=0.0)
     head = head[head.records["split"] != Split.TEST][: HEAD_FACTOR * given.tuning_entries]
     train = head.of_split(Split.TRAIN)
     if not len(train):
