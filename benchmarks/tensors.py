@@ -72,15 +72,15 @@ def beside_the_peer(peer: str | None, rounds: int) -> None:
 
 
 def long_streams(scratch: Path) -> None:
-    print_header("Simulated entries", "Whole fit", "Tuning", "The pass", "Entries/s", "Peak memory", "In 90% interval")
+    print_header("Simulated entries", "Whole fit", "Tuning", "The pass", "Entries/s", "Peak memory", "Online RMSE")
     for entries in (10**6, 10**7):
         table = write_simulated(scratch / f"{entries}.csv", entries)
-        run = fit("tensor", table, f"--data.modes={list(SHAPE)}", "--model.keep_history=false", "--model.rank=5")
+        run = fit("tensor", table, f"--data.modes={list(SHAPE)}", "--model.keep_history=false")
         seconds = run["wall_seconds"], run["fit/tuning_seconds"], run["fit/seconds"] - run["fit/tuning_seconds"]
         figures = (
             f"{run['train/entries_per_second']:,.0f}",
             f"{run['peak_mb']:,.0f} MB",
-            f"{run['online/coverage90']:.1%}",
+            f"{run['online/rmse']:.2f}",
         )
         print_row(f"{entries:,}", *(f"{spent:.0f} s" for spent in seconds), *figures)
 

@@ -10,11 +10,15 @@ from streamkit.errors import UserError
 MAX_BYTES = 8 * 2**30
 
 
+def state_bytes(rank: int, kernel: str) -> int:
+    size = rank * (1 + ORDERS[kernel])
+    return 8 * size * (size + 1)
+
+
 def check_memory(settings: Settings, head: Entries, entries: int, objects: int, steps_so_far: int = 0) -> None:
     """For `entries` more that go on as `head` begins, over this many objects in all."""
     rank = int(np.max(settings.rank or 5))
-    size = rank * (1 + ORDERS[settings.kernel or "matern32"])
-    states, step = 8 * objects * size * (size + 1), 8 * (2 + rank + rank * (rank + 1) // 2)
+    states, step = objects * state_bytes(rank, settings.kernel or "matern32"), 8 * (2 + rank + rank * (rank + 1) // 2)
     steps = entries * len(head.names) * settings.keep_history
     if states + step * (steps_so_far + steps) > MAX_BYTES and steps:
         # An object's entries at one time are one step.

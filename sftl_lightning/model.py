@@ -136,7 +136,7 @@ class SFTL(StreamModel):
 
     def _begin(self, data: TensorData) -> None:
         head, entries = data.head(HEAD_FACTOR * self.given.tuning_entries), int(data.spool.split_sizes[Split.TRAIN])
-        check_memory(self.given, head, entries, data.counts()["data/objects"])
+        check_memory(self.given, head, entries, head.object_count)
         compile_loops()
         if self.given.tuning_passes:
             show(self.trainer, f"Tuning, which re-reads up to {self.given.tuning_entries:,} entries from the start.")

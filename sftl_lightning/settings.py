@@ -73,7 +73,7 @@ class Settings:
     noise_rate: float | None = None
     noise_memory: float | None = None
     outlier_limit: float = 10.0
-    sweeps: int = 3
+    sweeps: int = 5
     center: float | None = None
     scale: float | None = None
     level: float | None = None

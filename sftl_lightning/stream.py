@@ -138,7 +138,7 @@ class TensorStream:
         return self._state
 
     def _begin(self, entries: Entries) -> Decomposition:
-        check_memory(self._given, entries, len(entries), sum(map(len, entries.names.values())))
+        check_memory(self._given, entries, len(entries), entries.object_count)
         state = Decomposition.begin(self._given, self._columns, entries, self._seed)
         if self._given.tuning_passes and not state.tuned_on:
             warnings.warn(TOO_FEW, stacklevel=3)

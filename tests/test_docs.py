@@ -1,8 +1,11 @@
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 
 from tests.helpers import ROOT, loaded_file
+from tests.tensors.helpers import waves
 
 
 def blocks(page, language):
@@ -28,3 +31,20 @@ def test_the_example_model_trains_and_scores_from_its_checkpoint(lightning, tabl
     trained = lightning("fit", *model, "--data.path", table, "--trainer.max_epochs", 2, "--model.width", 5)
     scored = lightning("test", *model, "--ckpt_path", trained.folder / "best.ckpt")
     assert scored.metrics["test/auc"] == trained.metrics["test/auc"] > 0.5
+
+
+def test_the_tensor_example_runs():
+    waves(times=40).to_csv("readings.csv", index=False)
+    names = {}
+    exec(blocks("docs/tensors.md", "python")[0], names)
+    assert (names["answers"]["mean"] - names["readings"].value).abs().mean() < 0.15
+
+
+def test_the_tensor_commands_run_on_the_example_table(lightning):
+    table = blocks("docs/tensors.md", "csv")[0]
+    for name, text in {"readings": table, "queries": table, "next_week": table.replace("01-31", "02-07")}.items():
+        Path(f"{name}.csv").write_text(text)
+    fit, *later = blocks("docs/tensors.md", "sh")[0].splitlines()
+    folder = lightning(*shlex.split(fit)[1:]).folder
+    assert [lightning(*shlex.split(line.replace("runs/RUN", str(folder)))[1:]).status for line in later] == [0, 0]
+    assert Path("answers.csv").read_text().startswith("site,sensor,time,value,mean,std\nnorth,")

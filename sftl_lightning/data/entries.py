@@ -64,6 +64,11 @@ class Entries:
     def values(self) -> NDArray[np.float64]:
         return np.ascontiguousarray(self.records["value"])
 
+    @property
+    def object_count(self) -> int:
+        """Of the whole source, of which these entries may be a part."""
+        return sum(map(len, self.names.values()))
+
     def of_split(self, split: Split) -> "Entries":
         return self[self.records["split"] == split]
 

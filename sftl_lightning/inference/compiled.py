@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 # Only other compiled functions call a helper. Leaving out its Python entry point halves the time to compile it.
 helper = partial(kernel, no_cpython_wrapper=True, cache=False)
+# A helper is optimised again inside every caller, so one that has a single caller compiles sooner as part of it.
+inlined = partial(helper, inline="always")
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

@@ -5,15 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sftl_lightning.inference.compiled import Floats, Indices, blanks, helper, kernel
+from sftl_lightning.inference.compiled import Floats, Indices, blanks, inlined, kernel
 from sftl_lightning.inference.forms import Form, add_evidence, entry_moments, slopes_of
 from sftl_lightning.inference.kalman import Scratch, advance, condition, factor_covariance, project
 from sftl_lightning.inference.matern import Dynamics
 from sftl_lightning.inference.matrices import clear, dot, invert, multiply, pack_moments, packed_index
 from sftl_lightning.inference.records import History, Objects
-
-# Over-relaxing the middle sweeps gets about as far in three as plain ones do in five.
-OVERSHOOT = 1.5
 
 
 class Rules(NamedTuple):
@@ -103,7 +100,7 @@ def filter_chunk(
     return step
 
 
-@helper()
+@inlined()
 def _seat(entries: Indices, last_slots: Indices, slots: Slots) -> None:
     """Give each object of these entries one slot."""
     count = 0
@@ -118,7 +115,7 @@ def _seat(entries: Indices, last_slots: Indices, slots: Slots) -> None:
     slots.mode_starts[-1] = count
 
 
-@helper()
+@inlined()
 def _predict(prior: Dynamics, objects: Objects, time: float, slots: Slots, scratch: Scratch) -> None:
     for slot in range(slots.mode_starts[-1]):
         number, state, precision = slots.objects[slot], slots.states[slot], slots.prior_precisions[slot]
@@ -137,18 +134,17 @@ def _predict(prior: Dynamics, objects: Objects, time: float, slots: Slots, scrat
         invert(precision)
 
 
-@helper()
+@inlined()
 def _fit(form: Form, rules: Rules, noise: Floats, rows: Indices, targets: Floats, slots: Slots) -> float:
     """Sweep the modes in turn, always from the newest moments. Returns the noise variance."""
     kept = np.exp(-len(targets) / rules.noise_memory)
     shape, rate = kept * noise[0], kept * noise[1]
     precision = (rules.noise_shape + noise[0]) / (rules.noise_rate + noise[1])
-    for sweep in range(rules.sweeps):
-        stride = OVERSHOOT if 0 < sweep < rules.sweeps - 1 else 1.0
+    for _ in range(rules.sweeps):
         for mode in rules.sweep_order:
             _collect_messages(form, rows, targets, mode, slots)
             for slot in range(slots.mode_starts[mode], slots.mode_starts[mode + 1]):
-                _fit_factor(slot, precision, stride, slots)
+                _fit_factor(slot, precision, slots)
         noise[0], noise[1] = (
             shape + len(targets) / 2,
             rate + _squared_error(form.rank, targets, rules.sweep_order[-1], slots) / 2,
@@ -161,7 +157,7 @@ def _fit(form: Form, rules: Rules, noise: Floats, rows: Indices, targets: Floats
     return 1 / precision
 
 
-@helper()
+@inlined()
 def _collect_messages(form: Form, rows: Indices, targets: Floats, mode: int, slots: Slots) -> None:
     """Σ y z and Σ Z over each object's entries."""
     for slot in range(slots.mode_starts[mode], slots.mode_starts[mode + 1]):
@@ -176,8 +172,8 @@ def _collect_messages(form: Form, rows: Indices, targets: Floats, mode: int, slo
             message[i] += slopes[i]
 
 
-@helper()
-def _fit_factor(slot: int, precision: float, stride: float, slots: Slots) -> None:
+@inlined()
+def _fit_factor(slot: int, precision: float, slots: Slots) -> None:
     """V = (J + τ ΣZ)⁻¹ and ū = V (J ū⁻ + τ Σ y z)."""
     J, V, mean, message = slots.prior_precisions[slot], slots.covariances[slot], slots.means[slot], slots.messages[slot]
     rank, natural = len(mean), slots.row
@@ -188,11 +184,11 @@ def _fit_factor(slot: int, precision: float, stride: float, slots: Slots) -> Non
             V[i, j] = V[j, i] = J[i, j] + precision / 2 * message[packed_index(rank, i, j)]
     invert(V)
     for i in range(rank):
-        mean[i] = stride * dot(V[i], natural) + (1 - stride) * slots.moments[slot, i]
+        mean[i] = dot(V[i], natural)
     pack_moments(mean, V, slots.moments[slot])
 
 
-@helper()
+@inlined()
 def _squared_error(rank: int, targets: Floats, mode: int, slots: Slots) -> float:
     """Σ E (y - f)², from the messages to the mode that was fitted last."""
     total = dot(targets, targets)
@@ -202,7 +198,7 @@ def _squared_error(rank: int, targets: Floats, mode: int, slots: Slots) -> float
     return max(total, 0.0)
 
 
-@helper()
+@inlined()
 def _correct(objects: Objects, history: History, first_step: int, time: float, slots: Slots, scratch: Scratch) -> None:
     """g = J(ū - ū⁻) and C = J - J V J."""
     for slot in range(slots.mode_starts[-1]):

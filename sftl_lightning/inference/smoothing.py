@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sftl_lightning.inference.compiled import Floats, Indices, blanks, helper, kernel
+from sftl_lightning.inference.compiled import Floats, Indices, blanks, inlined, kernel
 from sftl_lightning.inference.kalman import Scratch, advance, condition, factor_covariance, project, weigh
 from sftl_lightning.inference.matern import Dynamics
 from sftl_lightning.inference.matrices import clear, dot, multiply, pack_moments, set_scaled
@@ -59,7 +59,7 @@ def smooth(
         _backwards(prior, objects.modes[number], history, queries, length, chain, scratch, spread)
 
 
-@helper()
+@inlined()
 def _merge(history: History, step: int, replayed: int, queries: Queries, start: int, stop: int, chain: Chain) -> None:
     for place in range(replayed + stop - start):
         if replayed and (stop == start or history.times[step] > queries.times[stop - 1]):
@@ -70,7 +70,7 @@ def _merge(history: History, step: int, replayed: int, queries: Queries, start: 
             chain.steps[place], chain.times[place] = ~stop, queries.times[stop]
 
 
-@helper()
+@inlined()
 def _forwards(
     prior: Dynamics,
     objects: Objects,
@@ -99,7 +99,7 @@ def _forwards(
             time = chain.times[place]
 
 
-@helper()
+@inlined()
 def _backwards(
     prior: Dynamics,
     mode: int,
@@ -126,7 +126,7 @@ def _backwards(
             _answer(moved, cross, queries.moments[~step], chain, scratch.square)
 
 
-@helper()
+@inlined()
 def _absorb(
     adjoint: Floats, cross: Floats, correction: Floats, product: Floats, scratch: Scratch, spread: bool
 ) -> None:
@@ -157,7 +157,7 @@ def _absorb(
                 adjoint[column, row] -= U[r, column]
 
 
-@helper()
+@inlined()
 def _answer(adjoint: Floats, cross: Floats, moments: Floats, chain: Chain, covariance: Floats) -> None:
     """The mean gains H P λ, and the covariance loses H P Λ P Hᵀ."""
     rank, size = cross.shape

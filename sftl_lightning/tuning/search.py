@@ -10,6 +10,7 @@ import torch
 from cmaes import SepCMA
 
 from sftl_lightning.inference.core import one_blas_thread
+from sftl_lightning.limits import state_bytes
 from sftl_lightning.settings import DEFAULT_GAPS, DEFAULTS, PER_MODE, Settings
 from sftl_lightning.tuning.judge import Judge
 from sftl_lightning.tuning.sample import Sample
@@ -18,10 +19,10 @@ from streamkit.console import progress_bar
 Choice = dict[str, Any]
 
 RANKS = (1, 2, 3, 5, 8, 12)
-LARGEST_CHOSEN_CORE = 256
+LARGEST_CHOSEN_CORE, LARGEST_CHOSEN_STATES = 256, 400 * 2**20
 # A larger rank is slower for ever, so it must lower the loss by this much.
 RANK_TOLERANCE = 0.02
-CORE_VARIANCES, CORE_TOLERANCE = (1e-9, 1e-4, 1e-3, 1e-2, 5e-2), 0.005
+CORE_VARIANCES, CORE_TOLERANCE = (1e-9, 1e-4, 1e-3, 1e-2, 5e-2), 0.05
 # A rougher kernel needs a longer lengthscale to move as little in one step.
 KERNEL_LENGTHS = {"matern12": 3.0, "matern32": 1.0, "matern52": 0.8}
 # The first spread of the search in each setting's logarithm, and in the level itself.
@@ -34,11 +35,14 @@ SPREADS = {
     "noise_rate": 0.9,
     "noise_memory": 0.9,
     "level": 0.3,
+    "core_variance": 1.0,
 }
 # The modes' values of one setting start out correlated, since they are often wrong together.
 SHARED = 0.5
 AVERAGED = 3
 PRIOR_SEEDS = 16
+# Enough to rank settings by.
+ROUGH_SWEEPS = 3
 TUCKER_REFINING, TUCKER_PASSES = 0.15, 1.25
 
 
@@ -47,15 +51,18 @@ def defaults(given: Settings, modes: int, gap: float, seed: int) -> Choice:
     return DEFAULTS | {"rank": rank, "lengthscale": DEFAULT_GAPS * gap, "prior_seed": seed}
 
 
-def search(given: Settings, sample: Sample, seed: int) -> Settings:
-    """`given`, with all that it leaves open filled in. The result does not depend on the number of threads."""
+def search(given: Settings, sample: Sample, objects: int, seed: int) -> Settings:
+    """`given`, with all that it leaves open filled in, for a stream of this many objects.
+
+    The result does not depend on the number of threads.
+    """
     with (
         one_blas_thread(),
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         progress_bar("Tuning", round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1))) as bar,
     ):
         judge = Judge(sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total))
-        return _Search(given, sample, judge, seed).run()
+        return _Search(given, sample, judge, seed).run(objects)
 
 
 class _Search:
@@ -66,7 +73,7 @@ class _Search:
         # Tucker starts as CP, which is several times quicker to try.
         self._as_cp = given.form == "tucker"
 
-    def run(self) -> Settings:
+    def run(self, objects: int) -> Settings:
         passes = self._given.tuning_passes
         times = self._sample.times
         lengths = np.geomspace(self._sample.gap(), max((times[-1] - times[0]) / 5, self._sample.gap()), 4)
@@ -79,8 +86,7 @@ class _Search:
         )
         if self._given.rank is None:
             self._refine(0.7 * passes)
-            small = [rank for rank in RANKS if not self._as_cp or rank**self._modes <= LARGEST_CHOSEN_CORE]
-            self._pick(({"rank": rank} for rank in small), rounds=2, tolerance=RANK_TOLERANCE)
+            self._pick(({"rank": rank} for rank in self._affordable_ranks(objects)), rounds=2, tolerance=RANK_TOLERANCE)
         self._refine(passes - PRIOR_SEEDS)
         self._pick(self._prior_seeds(), online=True)
         if self._as_cp:
@@ -88,12 +94,17 @@ class _Search:
         return self._settings({})
 
     def _free_the_core(self) -> None:
-        """Leave CP's solution only for a clear gain, since a few noisy passes could as well lose."""
-        self._as_cp, as_cp = False, self._choice | {"core_variance": CORE_VARIANCES[0]}
+        """Leave CP's solution only for a gain beyond the luck of one pass."""
+        self._as_cp = False
         self._pick(({"core_variance": variance} for variance in CORE_VARIANCES), rounds=3, tolerance=CORE_TOLERANCE)
-        self._refine(self._judge.passes + TUCKER_REFINING * self._given.tuning_passes)
-        redrawn = (self._choice | seed for seed in self._prior_seeds()[::2])
-        self._pick([as_cp, *redrawn], tolerance=CORE_TOLERANCE, online=True)
+        if self._settings({}).core_variance != CORE_VARIANCES[0]:
+            self._refine(self._judge.passes + TUCKER_REFINING * self._given.tuning_passes)
+            self._pick(self._prior_seeds()[::2], online=True)
+
+    def _affordable_ranks(self, objects: int) -> list[int]:
+        kernel = self._given.kernel or self._choice["kernel"]
+        ranks = [rank for rank in RANKS if rank <= 5 or objects * state_bytes(rank, kernel) <= LARGEST_CHOSEN_STATES]
+        return [rank for rank in ranks if not self._as_cp or rank**self._modes <= LARGEST_CHOSEN_CORE]
 
     def _prior_seeds(self) -> list[Choice]:
         """The draw of the prior means decides which of many factorisations the one pass settles in."""
@@ -124,7 +135,8 @@ class _Search:
         self._choice |= changes[np.argmax(losses <= losses.min() + tolerance)]
 
     def _refine(self, until_pass: float) -> None:
-        names = [name for name in SPREADS if getattr(self._given, name) is None]
+        frozen = "core_variance" if self._as_cp or self._given.form == "cp" else ""
+        names = [name for name in SPREADS if getattr(self._given, name) is None and name != frozen]
         sizes = [self._modes if name in PER_MODE else 1 for name in names]
         if sum(sizes) < 2:
             return
@@ -155,7 +167,9 @@ class _Search:
             candidates = [
                 replace(found, form="cp", rank=int(found.by_mode("rank", self._modes).min())) for found in candidates
             ]
-        return (self._judge.online_losses if online else self._judge.losses)(candidates)
+        if online:
+            return self._judge.online_losses(candidates)
+        return self._judge.losses([replace(found, sweeps=min(found.sweeps, ROUGH_SWEEPS)) for found in candidates])
 
     def _settings(self, change: Choice) -> Settings:
         return self._given.filled(**(self._choice | change))

@@ -46,7 +46,7 @@ def start_from(given: Settings, head: Entries, seed: int) -> Start:
         taught = sample.times[~sample.validation]
         if len(taught) >= FEWEST_ENTRIES and len(np.unique(taught)) >= FEWEST_TIMESTAMPS:
             sample = sample if sample.has_validation else sample[~sample.validation]
-            settings = search(given, sample, seed)
+            settings = search(given, sample, head.object_count, seed)
             return Start(settings, scaling, measure_stretch(settings, sample, random), len(sample))
     gap = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
     return Start(given.filled(**defaults(given, len(head.names), gap, seed)), scaling, Stretch(), 0)

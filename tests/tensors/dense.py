@@ -59,8 +59,7 @@ class DenseSFTL:
         now, messages = dict(before), {}
         shape, rate = np.exp(-len(values) / self.settings.noise_memory) * np.array([self.shape, self.rate])
         order = sorted(range(self.modes), key=lambda mode: mode != self.settings.lead_mode)
-        for sweep in range(self.settings.sweeps):
-            stride = 1.5 if 0 < sweep < self.settings.sweeps - 1 else 1
+        for _ in range(self.settings.sweeps):
             for key in sorted(before, key=lambda key: order.index(key[0])):
                 own = [
                     (y, *self._message([now[k] for k in row], key[0]))
@@ -70,7 +69,7 @@ class DenseSFTL:
                 precision, natural = sum(Z for _, _, Z in own) / self.noise, sum(y * z for y, z, _ in own) / self.noise
                 J = np.linalg.inv(before[key][1])
                 V = np.linalg.inv(J + precision)
-                now[key] = stride * V @ (J @ before[key][0] + natural) + (1 - stride) * now[key][0], V
+                now[key] = V @ (J @ before[key][0] + natural), V
                 messages[key] = time, precision, natural
             fitted, spread = np.transpose([self._value([now[key] for key in row]) for row in keys])
             self.shape, self.rate = shape + len(values) / 2, rate + ((values - fitted) ** 2 + spread).sum() / 2

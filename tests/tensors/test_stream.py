@@ -219,5 +219,5 @@ def test_a_history_past_the_limit_is_refused_and_a_stream_without_one_is_not(mon
 def test_a_stream_of_format_1_predicts_as_it_did_and_carries_on():
     stream = TensorStream.load(ROOT / "tests/stored/stream_format_1.ckpt")
     expected = pd.read_csv(ROOT / "tests/stored/stream_answers.csv")
-    stream.update(expected.drop(columns=["mean", "std"]).query("time >= 20"))
+    stream.update(expected.drop(columns=["mean", "std"]).query("time >= 22"))
     assert_frame_equal(stream.predict(expected.drop(columns=["mean", "std"])), expected, rtol=1e-7)

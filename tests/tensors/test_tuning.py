@@ -58,6 +58,30 @@ def test_tuning_beats_the_defaults_and_nears_the_noise(form):
     assert stream.settings.rank >= 2
 
 
+def test_settings_tuned_on_a_thinned_sample_hold_on_the_whole_stream():
+    frame = waves((8000, 20, 5), times=120, entries=500)
+    streams = [
+        TensorStream([*MODES, "depth"], rank=2, keep_history=False, tuning_passes=n, tuning_entries=4000)
+        for n in (0, 80)
+    ]
+    for stream in streams:
+        stream.update(frame)
+    assert streams[1].scores["rmse"] < streams[0].scores["rmse"] < frame.value.std()
+
+
+def test_tucker_frees_its_core_where_cp_of_that_rank_falls_short():
+    random = np.random.default_rng(0)
+    core, factors, index = (
+        random.normal(size=(3, 3, 3)),
+        random.normal(size=(3, 8, 3)),
+        random.integers(8, size=(3, 6000)),
+    )
+    values = np.einsum("abc,na,nb,nc->n", core, *factors[np.arange(3)[:, None], index]) + random.normal(0, 0.1, 6000)
+    frame = pd.DataFrame({**dict(zip("ijk", index, strict=True)), "time": np.arange(6000) // 20, "value": values})
+    cp, tucker = (rmse(held_out(frame, form=form, rank=3)[1]) for form in ("cp", "tucker"))
+    assert tucker < 0.8 * cp
+
+
 def test_given_settings_are_respected():
     given = {"rank": 2, "kernel": "matern52", "lengthscale": [7.0, 9.0], "prior_mean": 0.4, "lead_mode": 1}
     settings = held_out(waves(), **given)[0].settings
