@@ -153,7 +153,7 @@ def test_a_bad_table_ends_with_status_2_and_no_run_folder(fit, text, named):
         ("fit --config tcmbn_defi --trainer.logger CSVLogger", "save_dir"),
         ("fit --config tcmbn_defi --seed_everything -1", "--seed_everything must be"),
         ("test", "Give a run's best.ckpt as --ckpt_path"),
-        ("fit --config tcmbn_dfi", "one of: tcmbn_defi"),
+        ("fit --config tcmbn_dfi", "tcmbn_defi, tcmbn_dunnhumby"),
         ("fit --config tcmbn_dunnhumby", "needs --data.path"),
         ("fit --config tcmbn_defi --model.width 3", "width"),
         ("fit --config tcmbn_defi --model.components many", "components"),

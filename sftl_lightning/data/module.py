@@ -131,6 +131,12 @@ class TensorData(StreamData):
         if spool.split_sizes[Split.TRAIN] < len(spool):
             lines.append("entries by split: " + ", ".join(f"{spool.split_sizes[s]:,} {s.name.lower()}" for s in Split))
         lines += [f"left out: {count:,} {reason}" for reason, count in self._left_out.items()]
+        for mode, names in spool.names.items():
+            spellings = {name.casefold(): name for name in names}
+            if other := next((name for name in names if spellings[name.casefold()] != name), None):
+                lines.append(
+                    f"letter case counts: {mode} {other!r} and {spellings[other.casefold()]!r} are two objects"
+                )
         if self.is_simulation:
             lines.append("These entries are simulated. The test values are the true ones, without noise.")
         return [f"Data: {self.edition}, from {spool.origin}", *(f"  {line}" for line in lines)]

@@ -100,7 +100,9 @@ def _als(train: pd.DataFrame, test: pd.DataFrame, form: str, shape: tuple[int, .
     if form == "cp":
         whole = tensorly.cp_to_tensor(parafac(observed, RANK, init="random", l2_reg=1e-6, **options))
     else:
-        whole = tensorly.tucker_to_tensor(tucker(observed, np.minimum(shape, RANK).tolist(), **options))
+        ranks = np.minimum(shape, RANK)
+        ranks = np.minimum(ranks, ranks.prod() // ranks).tolist()
+        whole = tensorly.tucker_to_tensor(tucker(observed, ranks, **options))
     return whole.ravel()[cells(test)]
 
 

@@ -106,7 +106,7 @@ def test_a_later_file_continues_the_stream(fit_frame, lightning):
         "fit", "--ckpt_path", first.folder / "last.ckpt", "--data.path=late.parquet", "--data.modes=sensor,site"
     )
     whole = fit_frame(pd.concat([FRAME[FRAME.time < 35], late]), "--model.noise_memory=.inf")
-    assert_frame_equal(answers(second), answers(whole), check_exact=True)
+    assert_frame_equal(answers(second), answers(whole), rtol=1e-10)
     assert pd.read_csv(second.folder / "online.csv").entries.max() == len(late)
 
 

@@ -54,6 +54,11 @@ def test_rows_with_an_empty_cell_are_counted():
     assert "  left out: 1 rows without a value" in data.describe()
 
 
+def test_names_that_differ_only_in_case_are_pointed_out():
+    Path("t.csv").write_text("site,sensor,time,value\na,CO2,1,1\na,co2,2,2\n")
+    assert "sensor 'CO2' and 'co2' are two objects" in loaded("t.csv", modes=MODES).describe()[-1]
+
+
 def test_columns_may_have_any_names():
     waves().set_axis(["value", "row", "text", "time"], axis=1).to_csv("t.csv")
     data = loaded("t.csv", modes=["value", "row"], time="text", value="time")
