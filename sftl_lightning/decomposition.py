@@ -29,10 +29,8 @@ class Decomposition:
         compile_loops()
         self.columns, self.time_unit = columns, time_unit
         self.settings, self.scaling, self.tuned_on = start.settings, start.scaling, start.tuned_on
-        self.posterior, self.intervals = (
-            Posterior(self.settings, len(columns.modes)),
-            Intervals(self.settings, start.stretch),
-        )
+        self.posterior = Posterior(self.settings, len(columns.modes))
+        self.intervals = Intervals(self.settings, start.stretch)
         self.objects = NamedObjects(self.posterior)
         self.online = Tally()
 
@@ -102,7 +100,7 @@ class Decomposition:
         return self._in_user_units(entries, means, self.intervals.stds(entries.times, variances))
 
     def factors(self, mode: str, names: Names, times: Floats) -> tuple[Floats, Floats]:
-        """Means and standard deviations, [names, times, rank]. Factors multiply to standardised values."""
+        """Means and standard deviations, [names, times, rank]. Factors multiply to the standardised value plus `level`."""
         if not self.settings.keep_history and (times < self.intervals.time).any():
             raise UserError("With keep_history false, factors are known only from the stream's latest time on.")
         number, places = self._mode(mode), np.arange(len(names)).repeat(len(times))
@@ -134,11 +132,17 @@ class Decomposition:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "Decomposition":
-        start = Start(Settings(**state["settings"]), Scaling(**state["scaling"]), Stretch(), state["tuned_on"])
-        loaded = cls(Columns(**state["columns"]), state["time_unit"], start)
-        for name in ("posterior", "intervals"):
-            getattr(loaded, name).load_state_dict(apply_to_collection(state[name], torch.Tensor, torch.Tensor.numpy))
-        loaded.objects.numbers, loaded.online = state["numbers"], Tally(**state["online"])
+        try:
+            start = Start(Settings(**state["settings"]), Scaling(**state["scaling"]), Stretch(), state["tuned_on"])
+            start.settings.check_for(state["columns"]["modes"])
+            loaded = cls(Columns(**state["columns"]), state["time_unit"], start)
+            for name in ("posterior", "intervals"):
+                arrays = apply_to_collection(state[name], torch.Tensor, torch.Tensor.numpy)
+                getattr(loaded, name).load_state_dict(arrays)
+            loaded.objects.load(state["numbers"])
+            loaded.online = Tally(**state["online"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(f"The checkpoint's stream is damaged ({error}). Try another checkpoint.") from error
         return loaded
 
     def _mode(self, name: str) -> int:

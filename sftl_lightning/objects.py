@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.inference.posterior import Posterior
-from sftl_lightning.inference.records import Objects
+from sftl_lightning.inference.records import Objects, check_range
 
 
 def prior_draws(seed: int, modes: Iterable[int], names: Iterable[str], rank: int) -> Floats:
@@ -25,6 +25,11 @@ class NamedObjects:
     def __init__(self, posterior: Posterior) -> None:
         self._posterior = posterior
         self.numbers: list[dict[str, int]] = [{} for _ in range(posterior.modes)]
+
+    def load(self, numbers: list[dict[str, int]]) -> None:
+        for own, stored in zip(self.numbers, numbers, strict=True):
+            check_range(np.fromiter(stored.values(), np.int64), self._posterior.object_count)
+            own.update(stored)
 
     def find(self, mode: int, names: Sequence[str]) -> Indices:
         """-1 for a name that is new."""

@@ -48,7 +48,9 @@ def read_times(cells: pd.Series, time_format: str | None) -> tuple[NDArray[np.fl
     """As `parse_times` gives them, with NaN for an empty cell."""
     if cells.dtype.kind in "mM":
         start = pd.Timedelta(0) if cells.dtype.kind == "m" else pd.Timestamp(0, tz=cells.dt.tz and "UTC")
-        seconds = ((cells - start) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
+        seconds = ((cells.dt.as_unit("us") - start.as_unit("us")) / pd.Timedelta(seconds=1)).to_numpy(
+            float, na_value=np.nan
+        )
         return seconds / TICKS_A_DAY["s"], DAYS
     if time_format == "number" and types.is_numeric_dtype(cells):
         times = cells.to_numpy(float, na_value=np.nan)

@@ -12,7 +12,7 @@ from sftl_lightning.inference.filtering import Chunk, Rules, Slots, filter_chunk
 from sftl_lightning.inference.forms import cp_form, entry_moments
 from sftl_lightning.inference.kalman import Scratch
 from sftl_lightning.inference.matern import dynamics
-from sftl_lightning.inference.records import History, Objects, with_room
+from sftl_lightning.inference.records import History, Objects, check_range, like, with_room
 from sftl_lightning.inference.smoothing import Chain, Queries, smooth
 
 # Inverting the core's precision costs as much as several timestamps, and a static core soon settles. So its evidence
@@ -68,7 +68,7 @@ class Posterior:
         return chunk._replace(values=values, means=chunk.means - self.settings.level)
 
     def factor_moments(self, of: Objects, numbers: Indices, times: Floats, spread: bool = True) -> Floats:
-        """A packed row for each number and time. Without a history, no time may precede its object's last."""
+        """A packed row for each number and time."""
         order = np.lexsort((times, numbers))
         numbers, times = numbers[order], times[order]
         distinct = np.ones(len(order), bool)
@@ -76,6 +76,8 @@ class Posterior:
         numbers, times = numbers[distinct], times[distinct]
         queries = Queries(numbers, times, np.empty((len(times), self._width)))
         replayed = of.steps[numbers][times < of.times[numbers]]
+        if len(replayed) and not self.settings.keep_history:
+            raise ValueError("Without a history, no time may precede its object's last.")
         chain = Chain.of(int(replayed.max(initial=0)) + len(times), self.rank, self._size)
         smooth(self.prior, of, self.history, queries, chain, self._scratch(), spread)
         rows = np.empty_like(order)
@@ -112,13 +114,19 @@ class Posterior:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.objects = Objects(**state["objects"], slots=np.zeros_like(state["objects"]["modes"]))
-        self.history, self.noise = History(**state["history"]), state["noise"]
+        """The loops check no bounds, so whatever would send them out of their arrays raises `ValueError` here."""
+        objects = Objects(**state["objects"], slots=np.zeros_like(state["objects"]["modes"]))
+        self.objects, self.history = like(self.objects, objects), like(self.history, History(**state["history"]))
         self.object_count, self.step_count = len(self.objects.modes), len(self.history.times)
-        self.entry_count, self._core_due = state["entry_count"], state["core_due"]
-        self.form = self.form._replace(
-            **{name: getattr(self.form, name)._replace(**arrays) for name, arrays in state["core"].items()}
-        )
+        check_range(self.objects.modes, self.modes)
+        for links in (self.objects.latest, self.history.previous):
+            check_range(links, max(self.step_count, 1))
+        if self.settings.keep_history:
+            check_range(self.objects.steps, self.step_count + 1)
+        self.noise[:], self.entry_count, self._core_due = state["noise"], state["entry_count"], state["core_due"]
+        for name, arrays in state["core"].items():
+            core = getattr(self.form, name)
+            core.unfolded[:], core.evidence[:] = arrays["unfolded"], arrays["evidence"]
 
     def _parts(self, chunk: Chunk) -> Iterator[Chunk]:
         """The chunk, cut where the core is due a refresh, which follows once the caller has filtered that part."""

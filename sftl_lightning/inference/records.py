@@ -41,3 +41,16 @@ def with_room(rows: Rows, used: int, more: int) -> Rows:
     for new, old in zip(larger, rows, strict=True):
         new[:used] = old[:used]
     return larger
+
+
+def like(empty: Rows, rows: Rows) -> Rows:
+    """`rows` with the types of `empty`. Its columns must have the same shapes too, and one length."""
+    shapes = [(len(rows[0]), *column.shape[1:]) for column in empty]
+    if [column.shape for column in rows] != shapes:
+        raise ValueError(f"{type(rows).__name__} must have the shapes {shapes}.")
+    return rows._make(np.ascontiguousarray(column, model.dtype) for column, model in zip(rows, empty, strict=True))
+
+
+def check_range(indices: Indices, count: int) -> None:
+    if ((indices < 0) | (indices >= count)).any():
+        raise ValueError(f"An index is not from 0 to {count - 1}.")

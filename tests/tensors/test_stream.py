@@ -216,6 +216,24 @@ def test_a_history_past_the_limit_is_refused_and_a_stream_without_one_is_not(mon
     assert learned(keep_history=False).time == 59
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stream: stream["posterior"]["history"]["previous"].fill_(10**9),
+        lambda stream: stream["posterior"]["objects"]["modes"].fill_(-3),
+        lambda stream: stream["settings"].update(rank=4),
+        lambda stream: stream["numbers"][0].update(site0=99),
+    ],
+)
+def test_a_damaged_stream_is_refused_before_the_loops_read_it(damage):
+    learned().save("state.ckpt")
+    checkpoint = torch.load("state.ckpt", weights_only=True)
+    damage(checkpoint["stream"])
+    torch.save(checkpoint, "state.ckpt")
+    with pytest.raises(UserError, match="damaged"):
+        TensorStream.load("state.ckpt")
+
+
 def test_a_stream_of_format_1_predicts_as_it_did_and_carries_on():
     stream = TensorStream.load(ROOT / "tests/stored/stream_format_1.ckpt")
     expected = pd.read_csv(ROOT / "tests/stored/stream_answers.csv")
