@@ -14,7 +14,7 @@ from sftl_lightning.inference.posterior import Posterior
 from sftl_lightning.inference.warm_up import compile_loops
 from sftl_lightning.limits import check_memory
 from sftl_lightning.objects import NamedObjects
-from sftl_lightning.scaling import Scaling
+from sftl_lightning.scaling import Scaling, Units
 from sftl_lightning.scores import Answers, Tally
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import Start, start_from
@@ -72,13 +72,15 @@ class Decomposition:
     def learn(self, entries: Entries) -> Answers:
         """Forecast whole timestamps one by one, and learn each one's training entries."""
         self.check(entries, to_learn=True)
-        learned = entries.records["split"] == Split.TRAIN
-        objects = np.empty((len(entries), len(self.columns.modes)), np.int64)
+        units, learned = self.scaling.follow(entries), entries.records["split"] == Split.TRAIN
+        modelled = entries[units.settled]
+        objects = np.empty((len(modelled), len(self.columns.modes)), np.int64)
         for number, mode in enumerate(self.columns.modes):
-            names, places = entries.objects(mode)
+            names, places = modelled.objects(mode)
             objects[:, number] = self.objects.find_or_add(number, names)[places]
-        chunk = self.posterior.learn(entries.times, objects, self.scaling.standardised(entries), learned)
-        answers = self._in_user_units(entries, chunk.means, self.intervals.follow(chunk))
+        values = units.standardised(entries.values)[units.settled]
+        chunk = self.posterior.learn(modelled.times, objects, values, learned[units.settled])
+        answers = _in_user_units(units, chunk.means, self.intervals.follow(chunk))
         if not np.isfinite(answers).all():
             raise UserError(f"{entries.origin}: the filter broke down. Give milder model settings, or leave them open.")
         self.online.add(answers.terms(entries.values)[:, learned])
@@ -87,6 +89,8 @@ class Decomposition:
     def predict(self, entries: Entries) -> Answers:
         """Given everything learned, at any times. Changes nothing."""
         self.check(entries, to_learn=False)
+        units = self.scaling.of(entries)
+        entries = entries[units.settled]
         means, variances = np.empty((2, len(entries)))
         for start in range(0, len(entries), QUERIES_AT_ONCE):
             part = entries[rows := slice(start, start + QUERIES_AT_ONCE)]
@@ -97,10 +101,10 @@ class Decomposition:
             means[rows], variances[rows] = self.posterior.entry_moments(
                 np.stack(moments, axis=1).reshape(-1, moments[0].shape[1])
             )
-        return self._in_user_units(entries, means, self.intervals.stds(entries.times, variances))
+        return _in_user_units(units, means, self.intervals.stds(entries.times, variances))
 
     def factors(self, mode: str, names: Names, times: Floats) -> tuple[Floats, Floats]:
-        """Means and standard deviations, [names, times, rank]. Factors multiply to the standardised value plus `level`."""
+        """Means and standard deviations, [names, times, rank]."""
         if not self.settings.keep_history and (times < self.intervals.time).any():
             raise UserError("With keep_history false, factors are known only from the stream's latest time on.")
         number, places = self._mode(mode), np.arange(len(names)).repeat(len(times))
@@ -150,6 +154,10 @@ class Decomposition:
             raise UserError(f"There is no mode {name!r}. The modes are {self.columns.modes}.")
         return self.columns.modes.index(name)
 
-    def _in_user_units(self, entries: Entries, means: Floats, stds: Floats) -> Answers:
-        center, scale = self.scaling.of(entries)
-        return Answers(center + scale * means, scale * stds)
+
+def _in_user_units(units: Units, means: Floats, stds: Floats) -> Answers:
+    """From the model's answers for the entries whose units are settled."""
+    answers = Answers(units.centers.copy(), units.scales.copy())
+    answers.means[units.settled] += units.scales[units.settled] * means
+    answers.stds[units.settled] *= stds
+    return answers

@@ -23,7 +23,7 @@ from sftl_lightning.inference.warm_up import compile_loops
 from sftl_lightning.limits import check_memory
 from sftl_lightning.queries import answer_queries
 from sftl_lightning.settings import Settings
-from sftl_lightning.tuning.start import HEAD_FACTOR
+from sftl_lightning.tuning.start import FEWEST_ENTRIES, HEAD_FACTOR
 from streamkit.checkpoints import global_seed
 from streamkit.console import show
 from streamkit.errors import UserError
@@ -138,7 +138,7 @@ class SFTL(StreamModel):
         head, entries = data.head(HEAD_FACTOR * self.given.tuning_entries), int(data.spool.split_sizes[Split.TRAIN])
         check_memory(self.given, head, entries, head.object_count)
         compile_loops()
-        if self.given.tuning_passes:
+        if self.given.tuning_passes and entries >= FEWEST_ENTRIES:
             show(self.trainer, f"Tuning, which re-reads up to {self.given.tuning_entries:,} entries from the start.")
         started = time.perf_counter()
         self.state = Decomposition.begin(self.given, data.columns, head, global_seed())

@@ -52,7 +52,7 @@ class Settings:
         center: Subtracted from the values.
         scale: The values are then divided by this.
         level: And this is added, since it matters to a product where zero lies. 0 where center is given.
-        scale_by: The mode whose objects each get their own center and scale, such as sensors in different units.
+        scale_by: The mode, or list of modes, whose objects each get their own center and scale.
         keep_history: False uses constant memory and keeps nothing of single observations, but can only forecast.
         tuning_passes: About how often tuning re-reads its part of the stream. With 0, None means a fixed default.
         tuning_entries: The size of that part.
@@ -77,7 +77,7 @@ class Settings:
     center: float | None = None
     scale: float | None = None
     level: float | None = None
-    scale_by: str | None = None
+    scale_by: str | list[str] | None = None
     keep_history: bool = True
     tuning_passes: int = 240
     tuning_entries: int = 20_000
@@ -106,7 +106,7 @@ class Settings:
             value = getattr(self, name)
             self._check(name, not np.ndim(value) or len(value) == len(modes), f"one number, or one for each of {modes}")
         self._check("lead_mode", self.lead_mode in range(len(modes)), f"from 0 to {len(modes) - 1}")
-        self._check("scale_by", self.scale_by in modes, f"one of {modes}")
+        self._check("scale_by", set(np.ravel(self.scale_by or [])) <= set(modes), f"one of {modes}, or a list of them")
         self._check(
             "rank", self.rank is None or self.fits(len(modes)), f"small enough for a core of {MAX_CORE:,} entries"
         )

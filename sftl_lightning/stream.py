@@ -61,7 +61,7 @@ class TensorStream:
 
     @property
     def time(self) -> Any:
-        """Of the latest entry learned."""
+        """Of the latest entry learned. A date is in UTC."""
         return shown_times([self._begun.intervals.time], self._begun.time_unit)[0]
 
     @property
@@ -95,9 +95,9 @@ class TensorStream:
         answers = state.predict(entries)
         return _with(frame, entries, mean=answers.means, std=answers.stds)
 
-    def factors(self, mode: str, times: Iterable[Any], objects: Iterable[Any] | None = None) -> pd.DataFrame:
+    def factors(self, mode: str, times: Any, objects: Iterable[Any] | None = None) -> pd.DataFrame:
         """Trajectories of a mode's objects, by default all, with a row for each object, time and component."""
-        state, asked = self._begun, pd.Series(list(times), name="times")
+        state, asked = self._begun, pd.Series([times] if pd.api.types.is_scalar(times) else list(times), name="times")
         numbers, unit = read_times(asked, self._time_format)
         if unit != state.time_unit or np.isnan(numbers).any():
             raise UserError(f"Give times as the stream has them, such as {self.time}.")

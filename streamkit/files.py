@@ -9,6 +9,7 @@ from pathlib import Path
 def replacing(target: str | Path) -> Iterator[Path]:
     """A path to write to, which takes the target's place once the block has ended well."""
     partial = Path(f"{target}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
         partial.replace(target)

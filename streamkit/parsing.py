@@ -86,7 +86,8 @@ def _keep_stored_model(config: Namespace, stored: dict[str, Any], arguments: lis
         if (asked := config.model.init_args.get(name)) != value:
             if f"--model.{name}" in flags:
                 raise UserError(
-                    f"{config.ckpt_path} was trained with model.{name} {value}, so it cannot be {asked}.\n"
+                    f"{config.ckpt_path} was trained with model.{name} {'left open' if value is None else value}, "
+                    f"so it cannot be {asked}.\n"
                     f"Leave out --model.{name}, or start a new fit without --ckpt_path."
                 )
             config.model.init_args[name] = value

@@ -30,7 +30,6 @@ def write_table(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.Re
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"--output must end in .csv or .parquet, but is {path}.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
             (_write_csv_batches if path.suffix.lower() == ".csv" else _write_parquet)(partial, schema, batches)
     except OSError as error:

@@ -62,8 +62,10 @@ def read_untouched(db: DuckDBPyConnection, path: Path, required: Sequence[str]) 
     """A new table of every column as the file has it, and the header. Its rowids are those of `read_table`."""
     table = f"table_{uuid.uuid4().hex}"
     with _reading(db, path, required) as (relation, header):
-        relation.select(", ".join(f"#{n} AS column{n}" for n in range(1, len(header) + 1))).create(table)
-    return table, header
+        # pandas saves an unnamed index as such a column.
+        kept = {n: name for n, name in enumerate(header, 1) if not name.startswith("__index_level_")}
+        relation.select(", ".join(f"#{n} AS column{n}" for n in kept)).create(table)
+    return table, list(kept.values())
 
 
 def column_names(given: str | Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.helpers import ROOT, loaded_file
@@ -34,7 +35,7 @@ def test_the_example_model_trains_and_scores_from_its_checkpoint(lightning, tabl
 
 
 def test_the_tensor_example_runs():
-    waves(times=40).to_csv("readings.csv", index=False)
+    waves(times=40).assign(time=lambda frame: pd.to_datetime(frame.time, unit="h")).to_csv("readings.csv", index=False)
     names = {}
     exec(blocks("docs/tensors.md", "python")[0], names)
     assert (names["answers"]["mean"] - names["readings"].value).abs().mean() < 0.15

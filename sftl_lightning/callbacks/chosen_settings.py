@@ -24,7 +24,7 @@ class ChosenSettings(Callback):
         state = pl_module.state
         show(trainer, *_describe(state, trainer.datamodule), "")  # type: ignore[attr-defined]
         scaling = state.scaling
-        units = {"scale_by": scaling.mode} if scaling.mode else {"center": scaling.center, "scale": scaling.scale}
+        units = {"scale_by": scaling.modes} if scaling.modes else {"center": scaling.center, "scale": scaling.scale}
         config = {"model": {"class_path": "sftl_lightning.SFTL", "init_args": asdict(state.settings) | units}}
         (run.path / "chosen.yaml").write_text(yaml.safe_dump(config, sort_keys=False, default_flow_style=None))
 
@@ -38,8 +38,8 @@ def _describe(state: Decomposition, data: Any) -> list[str]:
         f"Model: {form} of rank {settings.rank}, kernel {settings.kernel}",
         "  lengthscales: " + ", ".join(f"{length:.3g}{unit} for {mode}" for length, mode in lengths),
     ]
-    if state.scaling.mode:
-        lines.append(f"  values are scaled for each {state.scaling.mode}")
+    if state.scaling.modes:
+        lines.append(f"  values are scaled for each {' and '.join(state.scaling.modes)}")
     if data.start == len(data.spool):
         lines.append("  the checkpoint has already learned all of this data")
     elif np.isfinite(state.intervals.time):

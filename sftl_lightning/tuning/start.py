@@ -40,7 +40,8 @@ def start_from(given: Settings, head: Entries, seed: int) -> Start:
             f"{head.origin} starts with entries of one time only, which say nothing of how fast values change.\n"
             "Give entries at several times, or set model.lengthscale."
         )
-    if given.tuning_passes:
+    head = head[scaling.of(head).settled]
+    if given.tuning_passes and len(head):
         random = np.random.default_rng(seed)
         sample = _sample(head, scaling).bounded(given.tuning_entries, random)
         taught = sample.times[~sample.validation]
@@ -58,7 +59,7 @@ def _sample(head: Entries, scaling: Scaling) -> Sample:
     return Sample(
         times=head.times,
         objects=np.column_stack(places) + np.cumsum([0, *sizes[:-1]]),
-        values=scaling.standardised(head).clip(-1e3, 1e3),
+        values=scaling.of(head).standardised(head.values).clip(-1e3, 1e3),
         validation=head.records["split"] == Split.VAL,
         modes=np.arange(len(sizes)).repeat(sizes),
         names=np.concatenate(names),

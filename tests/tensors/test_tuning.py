@@ -102,6 +102,34 @@ def test_sensors_in_different_units_are_each_predicted_well():
         assert rmse(own) / size[own.index[0]] < 0.16
 
 
+@pytest.mark.parametrize("early", ["absent", "constant"])
+def test_a_sensor_of_unknown_unit_waits_outside_the_model_and_then_joins(early):
+    frame = waves(times=300, entries=12)
+    frame["value"] = frame.sensor.map({"sensor0": 0.001, "sensor1": 1, "sensor2": 500}) * (frame.value + 30)
+    frame.loc[(frame.sensor == "sensor0") & (frame.time < 160), "value"] = np.nan if early == "absent" else 0.03
+    whole, pieces = (TensorStream(MODES, rank=3, tuning_passes=80) for _ in range(2))
+    for stream in (whole, pieces):
+        stream.update(frame[frame.time < 150])
+    if early == "constant":
+        assert whole.predict(frame[:30].assign(sensor="sensor0"))["mean"].tolist() == pytest.approx([0.03] * 30)
+    later = frame[frame.time >= 150]
+    scored = whole.update(later)
+    assert rmse(scored[(scored.sensor == "sensor0") & (scored.time > 220)]) < 0.001 * 0.25
+    assert rmse(scored[scored.sensor == "sensor1"]) < 0.2
+    pieces.update(later[later.time < 163])
+    pieces.save("waiting.ckpt")
+    pd.testing.assert_frame_equal(
+        TensorStream.load("waiting.ckpt").update(later[later.time >= 163]), scored[scored.time >= 163]
+    )
+
+
+def test_series_far_apart_are_scaled_one_by_one():
+    frame = waves(times=300)
+    size = 3.0 ** frame.site.str[-1].astype(int) * 10.0 ** frame.sensor.str[-1].astype(int)
+    answers = held_out(frame.assign(value=size * (frame.value + 300)), rank=3)[1]
+    assert np.sqrt((((answers.value - answers["mean"]) / size[answers.index]) ** 2).mean()) < 0.16
+
+
 def test_test_rows_choose_nothing():
     frame = with_splits(waves(), test=0.3)
     streams = [TensorStream(MODES, tuning_passes=60) for _ in range(2)]
