@@ -48,7 +48,8 @@ class Scaling:
 
     def of(self, entries: Entries) -> Units:
         if not self.modes:
-            return Units(*(np.full(len(entries), common) for common in (self.center, self.scale, True)))
+            ones = np.ones(len(entries))
+            return Units(ones * self.center, ones * self.scale, ones > 0)
         names, places = _joint_objects(entries, self.modes)
         own = np.array([self._of_object(name) for name in names]).reshape(-1, 3)[places]
         return Units(own[:, 0], own[:, 1], own[:, 2] > 0)

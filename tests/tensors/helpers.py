@@ -3,7 +3,7 @@ import pandas as pd
 
 MODES = ["site", "sensor"]
 # Nothing is left to the data, so streams that begin with different frames can be compared.
-FIXED = {"rank": 3, "kernel": "matern32", "lengthscale": 20.0, "center": 0.0, "scale": 1.0, "tuning_passes": 0}
+FIXED = {"rank": 3, "kernel": "matern32", "lengthscale": 20, "center": 0, "scale": 1, "tuning_passes": 0}
 FIXED_FLAGS = [f"--model.{name}={value}" for name, value in FIXED.items()]
 
 
