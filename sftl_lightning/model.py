@@ -120,7 +120,7 @@ class SFTL(StreamModel):
             **{name: float(score) for name, score in self.trainer.callback_metrics.items()},
         }
 
-    def splits_to_score(self, data: StreamData) -> list[str]:
+    def splits_to_score(self) -> list[str]:
         present = [split for split in (Split.VAL, Split.TEST) if self._data.spool.split_sizes[split]]
         return [split.name.lower() for split in present] if self.given.keep_history else []
 

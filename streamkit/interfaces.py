@@ -43,7 +43,7 @@ class StreamModel(LightningModule, ABC):
         """The `train/` entries of `metrics.json`."""
 
     @abstractmethod
-    def splits_to_score(self, data: StreamData) -> list[str]:
+    def splits_to_score(self) -> list[str]:
         """Which of "val" and "test" a fit ends by scoring."""
 
     @abstractmethod

@@ -27,8 +27,6 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
 
 def write_table(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.RecordBatch]) -> None:
     """Write CSV or Parquet, a batch at a time."""
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UserError(f"--output must end in .csv or .parquet, but is {path}.")
     try:
         with replacing(path) as partial:
             (_write_csv_batches if path.suffix.lower() == ".csv" else _write_parquet)(partial, schema, batches)

@@ -24,7 +24,7 @@ def fit(arguments: Sequence[str]) -> None:
             show(trainer, f"\nStopped. To resume: lightning fit --ckpt_path {shlex.quote(checkpoints.last_model_path)}")
         raise
     metrics |= cli.run.fit_figures() | cli.model.fit_figures()
-    splits = cli.model.splits_to_score(cli.datamodule)
+    splits = cli.model.splits_to_score()
     if cli.model.monitor:
         metrics |= _validate_best(cli, metrics["fit/seconds"])
     elif "val" in splits:
@@ -48,6 +48,8 @@ def predict(arguments: Sequence[str]) -> None:
     output, source = cli.config.output, cli.datamodule.hparams.get("path")
     if not output:
         raise UserError("`lightning predict` needs --output: a .csv or .parquet file to write.")
+    if Path(output).suffix.lower() not in (".csv", ".parquet"):
+        raise UserError(f"--output must end in .csv or .parquet, but is {output}.")
     if source and Path(source).resolve() == Path(output).resolve():
         raise UserError(f"--output {output} would overwrite the queries. Give another file.")
     show(cli.trainer, *cli.model.write_predictions(cli.take_checkpoint(), cli.datamodule, Path(output)))

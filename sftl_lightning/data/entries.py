@@ -92,6 +92,12 @@ def object_name(cell: object) -> str:
     return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+\.0", name) else name
 
 
+def median_gap(times: NDArray[np.float64]) -> float:
+    """Between timestamps, or 1 where there is only one."""
+    gaps = np.diff(np.unique(times))
+    return float(np.median(gaps)) if len(gaps) else 1.0
+
+
 def shown_times(times: Sequence[float] | NDArray[np.float64], unit: str) -> Any:
     """Times as users know them: days as dates, in UTC."""
     if unit != DAYS:

@@ -65,10 +65,8 @@ def read_typed(
     return TypedTable(columns.modes, unit, origin, Counter({f"rows without {what}": n for what, n in lacking}))
 
 
-def sorted_records(
-    db: DuckDBPyConnection, table: TypedTable, by_row: bool = False
-) -> tuple[dict[str, Names], Iterator[NDArray[np.void]]]:
-    """Each mode's names, and batches of records in the order of `Entries`, or else of the source."""
+def sorted_records(db: DuckDBPyConnection, table: TypedTable) -> tuple[dict[str, Names], Iterator[NDArray[np.void]]]:
+    """Each mode's names, and batches of records in the order of `Entries`."""
     names, count = {}, len(table.modes)
     for n, mode in enumerate(table.modes):
         cells = db.sql(f"SELECT DISTINCT mode{n} AS cell FROM typed").to_arrow_table()["cell"]
@@ -76,8 +74,7 @@ def sorted_records(
         db.from_arrow(pyarrow.table({f"mode{n}": cells, f"code{n}": places.astype(np.int32)})).create(f"names{n}")
     codes = ", ".join(f"code{n}" for n in range(count))
     joins = " ".join(f"JOIN names{n} USING (mode{n})" for n in range(count))
-    order = "row" if by_row else f"time, split, {codes}, value, row"
-    query = f"SELECT row, time, split, value, {codes} FROM typed {joins} ORDER BY {order}"
+    query = f"SELECT row, time, split, value, {codes} FROM typed {joins} ORDER BY time, split, {codes}, value, row"
     return names, (_records(batch, count) for batch in db.sql(query).to_arrow_reader(BATCH_ROWS))
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
+from sftl_lightning.data.entries import median_gap
 from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.scores import Answers
 from sftl_lightning.stream import TensorStream
@@ -50,7 +51,7 @@ def linear_interpolation(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
 
 def gp_for_each_series(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
     """A constant plus Matérn 1/2 or 3/2, with one set of settings for all series, by marginal likelihood."""
-    series, gap = list(_series(train, test)), np.median(np.diff(np.unique(train.time)))
+    series, gap = list(_series(train, test)), median_gap(train.time.to_numpy())
     fits = [
         (
             minimize(

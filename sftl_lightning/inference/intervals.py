@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from sftl_lightning.inference.compiled import Floats, kernel
 from sftl_lightning.inference.filtering import Chunk
-from sftl_lightning.inference.records import with_room
+from sftl_lightning.inference.records import appended
 
 COVERAGE = 0.9
 Z90 = float(ndtri(0.5 + COVERAGE / 2))
@@ -85,10 +85,8 @@ class Intervals:
 
     def _extend(self, added: Timeline) -> None:
         if self._keep_history:
-            start, self._length = self._length, self._length + len(added.times)
-            self._timeline = with_room(self._timeline, start, len(added.times))
-            for column, rows in zip(self._timeline, added, strict=True):
-                column[start : self._length] = rows
+            self._timeline = appended(self._timeline, self._length, added)
+            self._length += len(added.times)
         elif len(added.times):
             self._timeline = Timeline(*(column[-1:].copy() for column in added))
 

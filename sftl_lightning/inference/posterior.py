@@ -12,7 +12,7 @@ from sftl_lightning.inference.filtering import Chunk, Rules, Slots, filter_chunk
 from sftl_lightning.inference.forms import cp_form, entry_moments
 from sftl_lightning.inference.kalman import Scratch
 from sftl_lightning.inference.matern import dynamics
-from sftl_lightning.inference.records import History, Objects, check_range, like, with_room
+from sftl_lightning.inference.records import History, Objects, appended, check_range, like, with_room
 from sftl_lightning.inference.smoothing import Chain, Queries, smooth
 
 # Inverting the core's precision costs as much as several timestamps, and a static core soon settles. So its evidence
@@ -49,10 +49,8 @@ class Posterior:
         return Objects(modes, mean + spread * draws, states, np.full(len(modes), -np.inf), *counters)
 
     def add_objects(self, newcomers: Objects) -> None:
-        start, self.object_count = self.object_count, self.object_count + len(newcomers.modes)
-        self.objects = with_room(self.objects, start, len(newcomers.modes))
-        for column, added in zip(self.objects, newcomers, strict=True):
-            column[start : self.object_count] = added
+        self.objects = appended(self.objects, self.object_count, newcomers)
+        self.object_count += len(newcomers.modes)
 
     def learn(self, times: Floats, objects: Indices, values: Floats, learned: NDArray[np.bool_]) -> Chunk:
         """Filter whole timestamps. The chunk that comes back has each entry's forecast."""

@@ -43,6 +43,14 @@ def with_room(rows: Rows, used: int, more: int) -> Rows:
     return larger
 
 
+def appended(rows: Rows, used: int, added: Rows) -> Rows:
+    """`with_room`, and `added` written after the rows in use."""
+    rows = with_room(rows, used, len(added[0]))
+    for column, new in zip(rows, added, strict=True):
+        column[used : used + len(new)] = new
+    return rows
+
+
 def like(empty: Rows, rows: Rows) -> Rows:
     """`rows` with the types of `empty`. Its columns must have the same shapes too, and one length."""
     shapes = [(len(rows[0]), *column.shape[1:]) for column in empty]

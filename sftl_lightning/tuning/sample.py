@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sftl_lightning.data.entries import Names
+from sftl_lightning.data.entries import Names, median_gap
 from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.inference.filtering import Chunk
 from sftl_lightning.inference.posterior import Posterior
@@ -57,8 +57,7 @@ class Sample:
         return min(self.validation.sum(), (~self.validation).sum()) >= FEWEST_VALIDATION_ENTRIES
 
     def gap(self) -> float:
-        """The median time between timestamps."""
-        return float(np.median(np.diff(np.unique(self.times))))
+        return median_gap(self.times)
 
     def bounded(self, size: int, random: np.random.Generator) -> "Sample":
         """At most `size` entries. Where objects are many, it follows some of the largest mode's for longer."""

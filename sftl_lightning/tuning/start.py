@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sftl_lightning.data.entries import Entries
+from sftl_lightning.data.entries import Entries, median_gap
 from sftl_lightning.inference.intervals import Stretch
 from sftl_lightning.scaling import Scaling, choose_scaling
 from sftl_lightning.settings import Settings
@@ -49,8 +49,7 @@ def start_from(given: Settings, head: Entries, seed: int) -> Start:
             sample = sample if sample.has_validation else sample[~sample.validation]
             settings = search(given, sample, head.object_count, seed)
             return Start(settings, scaling, measure_stretch(settings, sample, random), len(sample))
-    gap = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
-    return Start(given.filled(**defaults(given, len(head.names), gap, seed)), scaling, Stretch(), 0)
+    return Start(given.filled(**defaults(given, len(head.names), median_gap(times), seed)), scaling, Stretch(), 0)
 
 
 def _sample(head: Entries, scaling: Scaling) -> Sample:

@@ -139,7 +139,7 @@ class EventModel(StreamModel):
     def fit_figures(self) -> dict[str, float]:
         return {"train/events_per_second": statistics.median(self._epoch_figures.speeds or [math.nan])}
 
-    def splits_to_score(self, data: StreamData) -> list[str]:
+    def splits_to_score(self) -> list[str]:
         return ["val", "test"] if self._data.has_test_split() else ["val"]
 
     def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
