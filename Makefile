@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup test format bench bench-sftl accuracy reproduce-sftl
+.PHONY: help setup demo data test format bench bench-loading bench-sftl accuracy reproduce-sftl
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -15,6 +15,12 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && wait $$events
 	@touch $@
 
+demo: setup  ## Train on a year of Dunnhumby's shopping baskets, which the install brings
+	$(BIN)/lightning fit --config tcmbn_dunnhumby --trainer.max_epochs 20
+
+data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='defi synthea' chooses
+	$(BIN)/lightning download $(SETS)
+
 test: setup  ## Run ruff, mypy and pytest; tests on real data need TCMBN_DATA
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -27,6 +33,9 @@ format: setup  ## Format the code and apply ruff's fixes
 
 bench: setup  ## Time training on one thread; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer '$(PEER)')
+
+bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 million rows, beside pandas
+	$(BIN)/python -m benchmarks.loading
 
 bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.tensors $(if $(PEER),--peer '$(PEER)')

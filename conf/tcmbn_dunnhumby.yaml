@@ -1,5 +1,5 @@
 # TCMBN on Dunnhumby's shopping baskets, with the settings of the paper's appendix.
-# Reads a plain events table from --data.path.
+# Reads --data.path, or else $TCMBN_DATA/dunnhumby, or else the one-year edition that is installed.
 seed_everything: 0
 
 trainer:
@@ -21,6 +21,6 @@ model:
     patience: 20
 
 data:
-  class_path: tcmbn_lightning.EventsData
+  class_path: tcmbn_lightning.DunnhumbyData
   init_args:
     batch_size: 8

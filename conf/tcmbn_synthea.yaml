@@ -1,5 +1,5 @@
 # TCMBN on Synthea's patient records, with the settings of the paper's appendix.
-# Reads a plain events table from --data.path. With no path and no $TCMBN_DATA/synthea, it simulates.
+# Reads --data.path, or else $TCMBN_DATA/synthea, or else simulates.
 seed_everything: 0
 
 trainer:

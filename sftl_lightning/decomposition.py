@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 
-from sftl_lightning.data.entries import Columns, Entries, Names, shown_times
+from sftl_lightning.data.entries import Columns, Entries, Names
 from sftl_lightning.inference.compiled import Floats
 from sftl_lightning.inference.intervals import Intervals, Stretch
 from sftl_lightning.inference.posterior import Posterior
@@ -20,6 +20,7 @@ from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import Start, start_from
 from streamkit.errors import UserError
 from streamkit.splits import Split
+from streamkit.times import shown_times
 
 QUERIES_AT_ONCE = 2**18
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sftl_lightning.data.entries import Columns, Entries, object_name, shown_times
+from sftl_lightning.data.entries import Columns, Entries, object_name
 from sftl_lightning.data.frames import frame_entries, read_times
 from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.limits import check_memory
@@ -20,7 +20,7 @@ from streamkit.checkpoints import read_checkpoint, write_without_trainer
 from streamkit.errors import UserError
 from streamkit.splits import Split
 from streamkit.tables import column_names
-from streamkit.times import AS_GIVEN
+from streamkit.times import AS_GIVEN, shown_times
 
 
 class TensorStream:

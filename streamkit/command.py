@@ -13,6 +13,7 @@ SUBCOMMANDS = {
     "validate": ("streamkit.subcommands:validate", "Score a checkpoint on the validation split"),
     "test": ("streamkit.subcommands:test", "Score a checkpoint on the test split"),
     "predict": ("streamkit.subcommands:predict", "Write a tensor checkpoint's mean and std for a table of queries"),
+    "download": ("streamkit.downloads:download", "Fetch the public data sets into the data folder"),
 }
 
 USAGE = """\
@@ -24,8 +25,9 @@ commands:
 {commands}
 
 examples:
-  lightning fit --config tcmbn_defi
-  lightning fit --config tcmbn_defi --data.path events.csv --trainer.max_epochs 20
+  lightning download defi
+  lightning fit --config tcmbn_defi --trainer.max_epochs 20
+  lightning fit --config events --data.path orders.csv --data.entity customer --data.time date --data.labels item
   lightning fit --ckpt_path runs/RUN/last.ckpt
   lightning test --ckpt_path runs/RUN/best.ckpt
   lightning fit --config tensor --data.path readings.csv --data.modes '[site, sensor]'

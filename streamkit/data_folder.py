@@ -6,10 +6,10 @@ from pathlib import Path
 from streamkit.errors import UserError
 
 
-def data_folder() -> Path:
+def data_folder(must_exist: bool = True) -> Path:
     chosen = os.environ.get("TCMBN_DATA")
     root = Path(chosen or "data").expanduser()
-    if chosen and not root.is_dir():
+    if chosen and must_exist and not root.is_dir():
         raise UserError(f"TCMBN_DATA is {chosen}, which is not a folder. Correct it, or unset it.")
     return root
 

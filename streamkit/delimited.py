@@ -2,44 +2,60 @@
 
 import csv
 import gzip
+import re
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 50
+BLOCK = 2**20
 
 
 def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
+class Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+    rows_read: str
+    """The lines below it that were read in looking for it."""
+
+
+def open_text(path: Path) -> TextIO:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig")
+
+
 def open_delimited(
-    db: DuckDBPyConnection, path: Path, required: Sequence[str], copy: Path
+    db: DuckDBPyConnection, path: Path, wanted: Sequence[str], copy: Path
 ) -> tuple[DuckDBPyRelation, list[str]]:
     """DuckDB's lenient modes can drop rows unannounced, so it reads strictly, from a copy with no title or filler."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file, copy.open("w", encoding="utf-8") as rows:
-        early = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""]
-        number, separator, header = _find_header(early, required)
+    with open_text(path) as file, copy.open("w", encoding="utf-8") as rows:
+        line, separator, header, block = find_header(file, wanted)
         # Empty lines stand in for those left out, so that DuckDB's line numbers are the file's.
-        rows.write("\n" * number)
-        filler = f"{separator} \t\n"
-        rows.writelines(line if line.strip(filler) else "\n" for line in chain(early[number:], file))
+        rows.write("\n" * line)
+        filler = re.compile(rf"\n[{separator} \t]+$", re.MULTILINE)
+        while block := block + file.read(BLOCK) + file.readline():
+            rows.write(filler.sub("\n", f"\n{block}")[1:])
+            block = ""
     columns = {f"column{index}": "VARCHAR" for index in range(len(header) or 1)}
     dialect: dict[str, Any] = {"sep": separator, "quotechar": '"', "escapechar": '"'}
     return db.read_csv(str(copy), auto_detect=False, header=False, columns=columns, **dialect), header
 
 
-def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number, separator and cells of the line that names most of the required columns."""
-    wanted = set(map(column_key, required))
+def find_header(file: TextIO, wanted: Sequence[str]) -> Header:
+    """The line that names most of the wanted columns."""
+    lines, keys = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""], set(map(column_key, wanted))
     candidates = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
         for number, line in enumerate(lines, 1)
         for separator in SEPARATORS
     ]
-    return max(candidates, key=lambda found: (len(wanted & set(map(column_key, found[2]))), len(found[2])))
+    best = max(candidates, key=lambda found: (len(keys & set(map(column_key, found[2]))), len(found[2])))
+    return Header(*best, "".join(lines[best[0] :]))

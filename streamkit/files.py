@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or as it was."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 @contextmanager
 def replacing(target: str | Path) -> Iterator[Path]:
     """A path to write to, which takes the target's place once the block has ended well."""
-    partial = Path(f"{target}.partial")
+    partial = Path(f"{target}.{os.getpid()}.partial")
     partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial

@@ -18,6 +18,8 @@ def number_reading(db: DuckDBPyConnection, table: str, text: str, where: str, fi
         where: the file and the column, for the message.
         fix: what the message asks for, where the column is unclear.
     """
+    if not first_row(db, f"SELECT 1 FROM {table} WHERE {text} NOT NULL AND try_cast({text} AS DOUBLE) IS NULL"):
+        return f"try_cast({text} AS DOUBLE)"
     text = f"replace(replace({text}, '−', '-'), ' ', '')"
     if not first_row(db, f"SELECT 1 FROM {table} WHERE contains({text}, ',')"):
         return f"try_cast({text} AS DOUBLE)"

@@ -18,7 +18,7 @@ from streamkit.configs import find_config, shipped_configs
 from streamkit.errors import UserError, require
 from streamkit.tables import column_names
 
-COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.modes")
+COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels)")
 NOTHING_CHOSEN = r"required: (model|data)\b|\"(model|data)\" is required|Stream(Model|Data) is abstract"
 
 

@@ -1,27 +1,55 @@
 """Users' tables, read into DuckDB as text."""
 
-import csv
-import glob
-import re
 import tempfile
 import uuid
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow.parquet
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
-from streamkit.delimited import column_key, open_delimited
+from streamkit.delimited import column_key
 from streamkit.errors import UserError
+from streamkit.formats import FRAME, Frame, header_of, opened
+from streamkit.table_files import PICKLE, columns_in_names, common_path, kind_of
 
 ONE_A_ROW = "Give each value a row of its own: in pandas, `explode` the column, and write JSON with orient='records'."
 # What exports write in an empty cell, as SQL.
 MISSING = r"'NULL', 'null', 'None', 'NA', 'N/A', 'n/a', '#N/A', '<NA>', '\N'"
-TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+LISTS, OBJECTS = ("list", "array"), ("struct", "map")
+
+
+@dataclass
+class TextTable:
+    """A table of text in the database, which SQL can name as `{table}`."""
+
+    origin: str
+    """The file or folder, for messages."""
+    name: str = field(default_factory=lambda: f"table_{uuid.uuid4().hex}")
+    header: list[str] = field(default_factory=list)
+    """All the columns of its last file."""
+    first_rows: dict[str, int] = field(default_factory=dict)
+    """The rowid at which each file starts."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def has(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.header)
+
+    def one_of(self, *columns: str) -> str:
+        """The first of these names, which layouts have used for one column, that the file has."""
+        if found := next(filter(self.has, columns), None):
+            return found
+        raise _no_column(self.origin, columns, self.header, "Give the file with its own header.")
+
+    def place(self, rowid: int) -> tuple[str, int]:
+        """The row's file, and its number there."""
+        file, first = next((part for part in reversed(self.first_rows.items()) if part[1] <= rowid), (self.origin, 0))
+        return file, rowid - first + 1
 
 
 @contextmanager
@@ -40,28 +68,54 @@ def first_row(db: DuckDBPyConnection, query: str) -> tuple[Any, ...]:
     return next(iter(db.sql(query).limit(1).fetchall()), ())
 
 
-def read_table(db: DuckDBPyConnection, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> str:
-    """Load the named columns of a CSV, Parquet or JSON file, and return the new table's name.
+def read_table(
+    db: DuckDBPyConnection,
+    source: Path | list[Path] | Frame,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    lists: Sequence[str] = (),
+    fix: str = "",
+) -> TextTable:
+    """Load the named columns of a data frame, or of one or more CSV, Parquet or JSON files.
 
-    Names match in any letter case. Cells are trimmed text, or NULL where empty; so is all of a missing optional
-    column. Rows keep their order, without the blank ones.
+    Names match in any letter case, and `outer.inner` is a field of an object. Cells are trimmed text, or NULL where
+    empty; so is all of a missing optional column. Rows keep their order, without the blank ones.
+
+    Args:
+        lists: the columns that may hold lists, which become JSON.
+        fix: what the message for a missing column asks for.
     """
-    table = f"table_{uuid.uuid4().hex}"
-    with _reading(db, path, required) as (relation, header):
-        positions = column_positions(path, header, required, optional)
-        for name, position in positions.items():
-            if relation.types[position].id in ("list", "array", "struct", "map"):
-                raise UserError(f"{path}: column {name!r} holds lists or objects. {ONE_A_ROW}")
-        cells = ", ".join(f"{_cell(positions.get(name))} AS {quoted(name)}" for name in (*required, *optional))
-        relation.select(cells).create(table)
-    db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required))}) IS NULL")
+    table, parts = _parts(source)
+    names = [*required, *optional]
+    db.execute(f"CREATE TABLE {table} ({', '.join(f'{quoted(name)} VARCHAR' for name in names)})")
+    for origin, part, constants in parts:
+        table.first_rows[origin] = first_row(db, f"SELECT count(*) FROM {table}")[0]
+        with opened(db, part, names) as (relation, header):
+            columns = _columns(relation, header, constants)
+            table.header = [name for name, _, _ in columns]
+            cells = dict.fromkeys(names, "NULL")
+            for name, position in column_positions(origin, table.header, required, optional, fix).items():
+                _, cell, kind = columns[position]
+                if kind in OBJECTS or (kind in LISTS and name not in lists):
+                    raise UserError(f"{origin}: column {name!r} holds lists or objects. {ONE_A_ROW}")
+                cells[name] = tidied(f"to_json({cell}::VARCHAR[])::VARCHAR" if kind in LISTS else f"{cell}::VARCHAR")
+            relation.select(", ".join(cells.values())).insert_into(table.name)
+    db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required or names))}) IS NULL")
     return table
+
+
+def has_columns(db: DuckDBPyConnection, path: Path, columns: Sequence[str]) -> bool:
+    """Whether the file is a table whose header names them all."""
+    return kind_of(path) not in PICKLE and set(map(column_key, columns)) <= set(
+        map(column_key, header_of(db, path, columns))
+    )
 
 
 def read_untouched(db: DuckDBPyConnection, path: Path, required: Sequence[str]) -> tuple[str, list[str]]:
     """A new table of every column as the file has it, and the header. Its rowids are those of `read_table`."""
-    table = f"table_{uuid.uuid4().hex}"
-    with _reading(db, path, required) as (relation, header):
+    table = TextTable(str(path)).name
+    with opened(db, path, required) as (relation, header):
+        column_positions(path, header, required, ())
         # pandas saves an unnamed index as such a column.
         kept = {n: name for n, name in enumerate(header, 1) if not name.startswith("__index_level_")}
         relation.select(", ".join(f"#{n} AS column{n}" for n in kept)).create(table)
@@ -79,72 +133,47 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-@contextmanager
-def _reading(
-    db: DuckDBPyConnection, path: Path, required: Sequence[str]
-) -> Iterator[tuple[DuckDBPyRelation, list[str]]]:
-    """`_opened`, with a plain message for whatever goes wrong until the rows have been read."""
-    if not path.is_file():
-        fault = "is a folder, not a table" if path.is_dir() else "does not exist"
-        raise UserError(f"{path} {fault}. Give the path of a CSV, Parquet or JSON Lines file.")
-    if not path.stat().st_size:
-        raise UserError(f"{path} is empty. It needs a header and rows with the columns {', '.join(required)}.")
-    try:
-        with _opened(db, path, required) as opened:
-            yield opened
-    except (duckdb.Error, OSError, EOFError, csv.Error, zlib.error, pyarrow.ArrowException) as error:
-        cause = "\n".join(re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n\n", str(error))[0][:500].splitlines()[:6])
-        raise UserError(f"{path} cannot be read. {cause}\nRepair the file, or save it again.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.") from error
-
-
-@contextmanager
-def _opened(
-    db: DuckDBPyConnection, path: Path, required: Sequence[str]
-) -> Iterator[tuple[DuckDBPyRelation, list[str]]]:
-    """The file's rows and its header."""
-    pattern = glob.escape(str(path.absolute()))
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind in (".parquet", ".pq"):
-        relation = db.read_parquet(pattern, hive_partitioning=False)
-        yield _durations_in_days(relation, path), relation.columns
-    elif kind in (".json", ".jsonl", ".ndjson"):
-        relation = db.read_json(pattern, hive_partitioning=False, sample_size=-1)
-        yield relation, relation.columns
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            yield open_delimited(db, path, required, Path(scratch) / "rows.csv")
-
-
-def _durations_in_days(relation: DuckDBPyRelation, path: Path) -> DuckDBPyRelation:
-    """DuckDB reads a pandas or Arrow duration as a bare count of its ticks."""
-    columns = [
-        f"#{number} / {TICKS_A_DAY[field.type.unit]}" if pyarrow.types.is_duration(field.type) else f"#{number}"
-        for number, field in enumerate(pyarrow.parquet.read_schema(path), 1)
-    ]
-    return relation.select(", ".join(columns))
-
-
 def column_positions(
-    path: Path | str, header: list[str], required: Sequence[str], optional: Sequence[str]
+    path: Path | str, header: list[str], required: Sequence[str], optional: Sequence[str], fix: str = ""
 ) -> dict[str, int]:
     keys = [column_key(name) for name in header]
     if missing := [name for name in required if column_key(name) not in keys]:
-        found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
-        raise UserError(
-            f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n"
-            f"Name the columns {', '.join(required)} in the header."
-        )
+        raise _no_column(path, missing, header, fix or f"Name the columns {', '.join(required)} in the header.")
     for name in (*required, *optional):
         if keys.count(column_key(name)) > 1:
             raise UserError(f"{path} has more than one column called {name!r}. Rename or remove the others.")
     return {name: keys.index(column_key(name)) for name in (*required, *optional) if column_key(name) in keys}
 
 
-def _cell(position: int | None) -> str:
-    if position is None:
-        return "NULL::VARCHAR"
-    # Spellings that look alike on the screen are one value.
-    text = f"replace(nfc_normalize(#{position + 1}::VARCHAR), chr(160), ' ')"
-    return rf"nullif(trim({text}, e' \t\r\n'), '')"
+def tidied(text: str) -> str:
+    """Spellings that look alike on the screen become one value, and a blank becomes NULL."""
+    # The first branch only saves time: trimming takes thirty times as long as seeing that there is nothing to trim.
+    tidy = f"strlen({text}) = length({text}) AND {text} >= '!' AND right({text}, 1) >= '!'"
+    trimmed = rf"nullif(trim(replace(nfc_normalize({text}), chr(160), ' '), e' \t\r\n'), '')"
+    return f"CASE WHEN {tidy} THEN {text} ELSE {trimmed} END"
+
+
+def _parts(source: Path | list[Path] | Frame) -> tuple[TextTable, list[tuple[str, Path | Frame, dict[str, str]]]]:
+    """A table to fill, and for each file its name, itself, and the cells that its path gives."""
+    if not isinstance(source, list):
+        origin = str(source) if isinstance(source, Path) else FRAME
+        return TextTable(origin), [(origin, source, {})]
+    files = [file for file in source if file.stat().st_size] or source
+    return TextTable(str(common_path(files))), list(zip(map(str, files), files, columns_in_names(files), strict=True))
+
+
+def _columns(relation: DuckDBPyRelation, header: list[str], constants: dict[str, str]) -> list[tuple[str, str, str]]:
+    """The name, expression and type of each column, of each field of an object, and of each constant."""
+    columns: list[tuple[str, str, str]] = []
+    for number, (name, kind) in enumerate(zip(header, relation.types, strict=False), 1):
+        columns.append((name, f"#{number}", kind.id))
+        for inner, inner_kind in kind.children if kind.id == "struct" else ():
+            cell = f"struct_extract(#{number}, {ConstantExpression(inner)})"
+            columns.append((f"{name}.{inner}", cell, inner_kind.id))  # type: ignore[union-attr]
+    absent = (name for name in constants if column_key(name) not in map(column_key, header))
+    return columns + [(name, str(ConstantExpression(constants[name])), "varchar") for name in absent]
+
+
+def _no_column(path: Path | str, missing: Sequence[str], header: list[str], fix: str) -> UserError:
+    found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
+    return UserError(f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n{fix}")

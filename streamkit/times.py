@@ -1,27 +1,29 @@
 """Times as people write them, turned into float64: dates and Unix time in days, other numbers as they are."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import duckdb
+import numpy as np
+import pandas as pd
 from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
 
 from streamkit.errors import UserError
+from streamkit.formats import TICKS_A_DAY
 from streamkit.numbers import number_reading
-from streamkit.tables import TICKS_A_DAY, first_row, quoted
+from streamkit.tables import TextTable, first_row, quoted
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
 SECONDS_A_DAY = TICKS_A_DAY["s"]
 # Numbers whose median falls in these days, 1973 to 2286, in any of the usual ticks are Unix time.
 UNIX_DAYS = 1157, 115_740
 
+# What follows the hour. Without it, a year of times has few enough spellings to try every format on each.
+MINUTES = r":[0-5]\d(?::[0-5]\d(?:[.]\d+)?)?"
 PARTS = r"(?i)^(.*?)(?:[ T,]+(\d\d?:\d\d[\d:.]*(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?)?$"
-CLOCKS = [
-    "%H:%M:%S",
-    "%H:%M",
-    "%H:%M:%S.%f",
-    *(f"%I:%M{seconds}{gap}%p" for seconds in ("", ":%S") for gap in (" ", "")),
-]
-COMPACT_DATES = {"%Y%m%d": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
+CLOCKS = ["%H:%M", "%I:%M %p", "%I:%M%p"]
+COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 YEARS = ("%y", "%Y")
 PLAIN_DATES = (
     *(f"%d.%m.{year}" for year in YEARS),
@@ -33,100 +35,147 @@ DAY_FIRST = tuple(f"%d{gap}%m{gap}{year}" for gap in "/-" for year in YEARS)
 MONTH_FIRST = tuple(f"%m{gap}%d{gap}{year}" for gap in "/-" for year in YEARS)
 
 
-def parse_times(
-    db: DuckDBPyConnection, table: str, column: str, path: Path | str, time_format: str | None
-) -> tuple[str, str]:
+def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_format: str | None) -> tuple[str, str]:
     """A query for `table` with its text `column` as numbers and its rowid as `source_row`, and their unit.
 
     Args:
-        path: the table's file, for messages.
         time_format: a `strptime` pattern, or "number" for numbers to be taken as they are. None detects.
     """
-    db.execute(f"CREATE OR REPLACE TABLE spellings AS SELECT DISTINCT {quoted(column)} AS text FROM {table}")
-    db.execute("DELETE FROM spellings WHERE text IS NULL")
-    readings = _readings(db, path, column, time_format)
-    failures = []
-    for value, unit in readings:
-        try:
-            db.execute(f"CREATE OR REPLACE TABLE {table}_times AS SELECT text, {value} AS value FROM spellings")
-        except duckdb.Error as error:
-            raise UserError(f"--data.time_format {time_format!r} is not a strptime pattern: {error}") from error
-        joined = f"FROM {table} LEFT JOIN {table}_times AS times ON {table}.{quoted(column)} = times.text"
-        unread = f"{joined} WHERE times.text NOT NULL AND NOT coalesce(isfinite(times.value), false)"
-        row = f"{table}.rowid"
-        count, first, text = first_row(db, f"SELECT count(*), min({row}), arg_min(times.text, {row}) {unread}")
-        if not count:
-            return f"(SELECT {table}.* REPLACE (times.value AS {quoted(column)}), {row} AS source_row {joined})", unit
-        failures.append((count, first, text))
-    count, first, text = min(failures)
-    expected = f"spelled {time_format!r}" if time_format else "in a column of all numbers or all dates"
-    raise UserError(
-        f"{path}: column {column!r}, data row {first + 1}: cannot read {text[:60]!r} as a time {expected}"
-        f"{f' ({count:,} such rows)' if count > 1 else ''}.\n"
-        "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'."
-    )
+    where, text = f"{table.origin}: column {column!r}", f"cells.{quoted(column)}"
+    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {quoted(column)} NOT NULL) AS cells"
+    numbers = f"SELECT 2 * count({_as_number(text)}) >= count(*) FROM (FROM {cells} LIMIT 1000) AS cells"
+    joined, unit = "", DAYS
+    if time_format or first_row(db, numbers)[0]:
+        value, unit = _given_reading(db, text, time_format) if time_format else _number_reading(db, cells, text, where)
+        spellings = f"(SELECT {value} AS value, 1 AS rows, source_row AS first FROM {cells})"
+        _require_read(db, table, column, spellings, time_format)
+    elif not (value := _uniform_dates(db, cells, text)):
+        spellings = _date_spellings(db, cells, text, where)
+        _require_read(db, table, column, spellings, time_format)
+        minutes = f"coalesce(epoch(try_cast('0' || regexp_extract({text}, '{MINUTES}') AS TIME)), 0)"
+        value = f"(hours.value + {minutes}) / {SECONDS_A_DAY}"
+        joined = f"LEFT JOIN {spellings} AS hours ON {_hour_of(text)} = hours.text"
+    columns = f"cells.* REPLACE ({value} AS {quoted(column)}), cells.rowid AS source_row"
+    return f"(SELECT {columns} FROM {table} AS cells {joined})", unit
 
 
-def _readings(db: DuckDBPyConnection, path: Path | str, column: str, time_format: str | None) -> list[tuple[str, str]]:
-    """The ways in which the column may be meant: an expression over `text`, and its unit."""
-    number = "try_cast(replace(text, ',', '.') AS DOUBLE)"
-    if time_format == "number":
-        return [(number, AS_GIVEN)]
-    if time_format:
-        return [(_in_days(f"try_strptime(text, {duckdb.ConstantExpression(time_format)})"), DAYS)]
+def shown_times(times: Sequence[float] | NDArray[np.float64], unit: str) -> Any:
+    """Times as users know them: days as dates, in UTC."""
+    if unit != DAYS:
+        return np.asarray(times)
+    return pd.to_datetime(np.round(np.asarray(times) * 86_400_000).astype(np.int64), unit="ms")
 
-    median, numbers, total = first_row(db, f"SELECT median({number}), count({number}), count(*) FROM spellings")
-    if numbers == total:
-        fix = "Save the times without thousands marks, or give --data.time_format number for a decimal comma."
-        number = number_reading(db, "spellings", "text", f"{path}: column {column!r}", fix)
-    for pattern, digits in COMPACT_DATES.items():
-        compact = rf"try_strptime(regexp_extract(text, '^((?:19|20)\d{{{digits - 2}}})([.]0)?$', 1), '{pattern}')"
-        # Where most are such dates, the rest are faults to name.
-        if 2 * first_row(db, f"SELECT count({compact}) FROM spellings")[0] > total:
-            return [(_in_days(compact), DAYS)]
-    as_numbers = (number, AS_GIVEN)
-    for ticks in TICKS_A_DAY.values():
-        if numbers and UNIX_DAYS[0] <= median / ticks < UNIX_DAYS[1]:
-            as_numbers = (f"{number} / {ticks}", DAYS)
-    if numbers == total:
-        return [as_numbers]
 
-    _read_dates(db)
-    unclear = first_row(db, "SELECT text FROM spellings WHERE day_first != month_first ORDER BY text")
-    if unclear and _all(db, "(day_first IS NULL) = (month_first IS NULL)"):
+def _require_read(
+    db: DuckDBPyConnection, table: TextTable, column: str, spellings: str, time_format: str | None
+) -> None:
+    unread = f"SELECT sum(rows), min(first) FROM {spellings} WHERE NOT coalesce(isfinite(value), false)"
+    count, first = first_row(db, unread)
+    if count:
+        (cell,) = first_row(db, f"SELECT {quoted(column)} FROM {table} WHERE rowid = {first}")
+        file, row = table.place(first)
+        expected = f"spelled {time_format!r}" if time_format else "in a column of all numbers or all dates"
         raise UserError(
-            f"{path}: column {column!r}: {unclear[0]!r} could be day first or month first, and no row tells which.\n"
+            f"{file}: column {column!r}, data row {row}: cannot read {cell[:60]!r} as a time {expected}"
+            f"{f' ({count:,} such rows)' if count > 1 else ''}.\n"
+            "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'."
+        )
+
+
+def _as_number(text: str) -> str:
+    return f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
+
+
+def _given_reading(db: DuckDBPyConnection, text: str, time_format: str) -> tuple[str, str]:
+    if time_format == "number":
+        return _as_number(text), AS_GIVEN
+    pattern = duckdb.ConstantExpression(time_format)
+    try:
+        first_row(db, f"SELECT try_strptime('', {pattern})")
+    except duckdb.Error as error:
+        raise UserError(f"--data.time_format {time_format!r} is not a strptime pattern: {error}") from error
+    return _in_days(f"try_strptime({text}, {pattern})"), DAYS
+
+
+def _number_reading(db: DuckDBPyConnection, cells: str, text: str, where: str) -> tuple[str, str]:
+    """An expression for the times, and their unit."""
+    fix = "Save the times without thousands marks, or give --data.time_format number for a decimal comma."
+    number = number_reading(db, cells, text, where, fix)
+    (median,) = first_row(db, f"SELECT quantile_disc({number}, 0.5) FROM {cells}")
+    digits = f"{median or 0:.0f}"
+    if digits.startswith(("19", "20")) and (pattern := COMPACT_DATES.get(len(digits))):
+        compact = rf"try_strptime(regexp_extract({text}, '^(\d{{{len(digits)}}})([.]0)?$', 1), '{pattern}')"
+        # Where most are such dates, the rest are faults to name.
+        distinct = f"(SELECT DISTINCT {text} FROM {cells}) AS cells"
+        if first_row(db, f"SELECT 2 * count({compact}) > count(*) FROM {distinct}")[0]:
+            return _in_days(compact), DAYS
+    for ticks in TICKS_A_DAY.values():
+        if UNIX_DAYS[0] <= (median or 0) / ticks < UNIX_DAYS[1]:
+            return f"{number} / {ticks}", DAYS
+    return number, AS_GIVEN
+
+
+def _uniform_dates(db: DuckDBPyConnection, cells: str, text: str) -> str:
+    """An expression for the days where one format alone reads every row, which is several times quicker; or ""."""
+    dates = [date for date in (*PLAIN_DATES, *DAY_FIRST, *MONTH_FIRST) if "%Y" in date]
+    patterns = [date + clock for date in dates for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M:%S %p")]
+    readings = [f"try_cast({text} AS TIMESTAMPTZ)", *(f"try_strptime({text}, '{pattern}')" for pattern in patterns)]
+    # Given a chance, DuckDB reads a year of two digits as one of the first century.
+    checks = [f"coalesce(epoch({reading}) BETWEEN -3e10 AND 3e11, false)" for reading in readings]
+    first = first_row(db, f"SELECT {', '.join(checks)} FROM (FROM {cells} LIMIT 1) AS cells")
+    fitting = [
+        reading
+        for reading, check, fits in zip(readings, checks, first, strict=True)
+        if fits and not first_row(db, f"SELECT 1 FROM {cells} WHERE NOT {check}")
+    ]
+    return _in_days(fitting[0]) if len(fitting) == 1 else ""
+
+
+def _date_spellings(db: DuckDBPyConnection, cells: str, text: str, where: str) -> str:
+    """A query for each hour's `text`, its `value` in Unix seconds, how many `rows` have it, and the `first` of them."""
+    dates = TextTable(where).name
+    spellings = f"SELECT {_hour_of(text)} AS text, count(*) AS rows, min(source_row) AS first FROM {cells} GROUP BY 1"
+    db.execute(f"CREATE TABLE {dates} AS {_read_dates(spellings)}")
+    unclear, told, order = first_row(
+        db,
+        f"""SELECT min(first) FILTER (day_first != month_first), bool_or((day_first IS NULL) != (month_first IS NULL)),
+            if(sum(rows * (month_first NOT NULL)::INT) > sum(rows * (day_first NOT NULL)::INT), 'month', 'day')
+        FROM {dates}""",
+    )
+    if unclear is not None and not told:
+        (cell,) = first_row(db, f"SELECT {text} FROM {cells} WHERE source_row = {unclear}")
+        raise UserError(
+            f"{where}: {cell!r} could be day first or month first, and no row tells which.\n"
             "Give the spelling, as in --data.time_format '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
         )
-    return [("day_first", DAYS), ("month_first", DAYS), as_numbers]
+    return f"(SELECT text, {order}_first AS value, rows, first FROM {dates})"
 
 
-def _read_dates(db: DuckDBPyConnection) -> None:
-    """Give `spellings` the columns `day_first` and `month_first`: its days by either convention, or NULL."""
+def _hour_of(text: str) -> str:
+    return f"regexp_replace({text}, '{MINUTES}', ':00')"
 
-    def in_days(numeric_dates: tuple[str, ...]) -> str:
+
+def _read_dates(spellings: str) -> str:
+    """The query with the columns `day_first` and `month_first`: its text's Unix seconds by either convention."""
+
+    def seconds(numeric_dates: tuple[str, ...]) -> str:
         # DuckDB would take the 01 of 01/02/24 for a year, so a year comes first only where it has four digits.
         day = f"""CASE WHEN year_first THEN try_strptime(part.day, {list(YEAR_FIRST)})
             ELSE try_strptime(part.day, {list(numeric_dates + PLAIN_DATES)}) END"""
         clock = f"CASE part.clock WHEN '' THEN 0 ELSE epoch(try_strptime(part.clock, {CLOCKS})::TIME) END"
         zone = """CASE part.sign WHEN '' THEN 0
             ELSE (part.sign || '60')::INT * (60 * part.hours::INT + ('0' || part.minutes)::INT) END"""
-        return f"coalesce(iso, epoch({day}) + {clock} - {zone}) / {SECONDS_A_DAY}"
+        return f"coalesce(iso, epoch({day}) + {clock} - {zone})"
 
-    db.execute(rf"""
-        CREATE OR REPLACE TABLE spellings AS
+    return rf"""
         WITH parts AS (
-            SELECT text, regexp_matches(text, '^\d{{4}}') AS year_first,
+            SELECT *, regexp_matches(text, '^\d{{4}}') AS year_first,
                 CASE WHEN year_first THEN epoch(try_cast(text AS TIMESTAMPTZ)) END AS iso,
                 CASE WHEN iso IS NULL
                     THEN regexp_extract(text, '{PARTS}', ['day', 'clock', 'sign', 'hours', 'minutes']) END AS part
-            FROM spellings)
-        SELECT text, {in_days(DAY_FIRST)} AS day_first, {in_days(MONTH_FIRST)} AS month_first FROM parts""")
+            FROM ({spellings}))
+        SELECT text, rows, first, {seconds(DAY_FIRST)} AS day_first, {seconds(MONTH_FIRST)} AS month_first FROM parts"""
 
 
 def _in_days(timestamp: str) -> str:
     return f"epoch({timestamp}) / {SECONDS_A_DAY}"
-
-
-def _all(db: DuckDBPyConnection, condition: str) -> bool:
-    return not first_row(db, f"SELECT 1 FROM spellings WHERE NOT ({condition})")

@@ -23,6 +23,7 @@ DATA = Path(os.environ["TCMBN_DATA"]).resolve() if os.environ.get("TCMBN_DATA") 
 def _fresh_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TCMBN_DATA", raising=False)
+    monkeypatch.setenv("TCMBN_CACHE", str(tmp_path / ".cache"))
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
     torch.manual_seed(0)
 

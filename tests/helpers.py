@@ -1,3 +1,4 @@
+import gzip
 import itertools
 from pathlib import Path
 
@@ -20,10 +21,20 @@ def loaded(frame, stage="any", **settings):
     return loaded_file("frame.parquet", stage, **settings)
 
 
-def loaded_file(path, stage="any", **settings):
-    data = EventsData(path, **settings)
+def loaded_file(path, stage="any", source=EventsData, **settings):
+    data = source(path, **settings)
     data.setup(stage)
     return data
+
+
+def write_files(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
+
+
+def said(data):
+    return "\n".join(data.describe())
 
 
 def as_rows(data):

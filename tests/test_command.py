@@ -154,7 +154,7 @@ def test_a_bad_table_ends_with_status_2_and_no_run_folder(fit, text, named):
         ("fit --config tcmbn_defi --seed_everything -1", "--seed_everything must be"),
         ("test", "Give a run's best.ckpt as --ckpt_path"),
         ("fit --config tcmbn_dfi", "tcmbn_defi, tcmbn_dunnhumby"),
-        ("fit --config tcmbn_dunnhumby", "needs --data.path"),
+        ("fit --config events", "needs --data.path"),
         ("fit --config tcmbn_defi --model.width 3", "width"),
         ("fit --config tcmbn_defi --model.components many", "components"),
         ("fit --config tcmbn_defi --model.dropout 1", "--model.dropout must be"),

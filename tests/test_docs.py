@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.helpers import ROOT, loaded_file
+from tests.helpers import ROOT, loaded_file, small_table, write_files
 from tests.tensors.helpers import waves
 
 
@@ -23,6 +23,16 @@ def test_the_python_example_runs():
 def test_the_example_table_loads(tmp_path):
     (tmp_path / "example.csv").write_text(blocks("docs/data.md", "csv")[0])
     assert loaded_file("example.csv").counts() == {"data/sequences": 1, "data/events": 2, "data/labels": 4}
+
+
+def test_the_commands_and_the_python_for_ones_own_table_run(lightning):
+    orders = small_table(20).set_axis(["customer", "date", "item", "shop"], axis=1)
+    orders["date"] = pd.to_datetime(orders.date, unit="D")
+    write_files(dict.fromkeys(["orders.csv", "orders/a.csv", "orders/b.csv"], orders.to_csv()))
+    for line in blocks("docs/data.md", "sh")[0].splitlines():
+        assert lightning(*shlex.split(line)[1:], "--trainer.max_epochs=1").metrics["data"] == "orders"
+    exec(blocks("docs/data.md", "python")[0], names := {})
+    assert names["data"].schema.group_names == ["item", "shop"]
 
 
 def test_the_example_model_trains_and_scores_from_its_checkpoint(lightning, table, tmp_path, monkeypatch):

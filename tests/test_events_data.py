@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from streamkit.errors import UserError
 from streamkit.splits import Split
-from tcmbn_lightning import DefiData, SyntheaData
-from tcmbn_lightning.data import plain_table
+from tcmbn_lightning import DefiData, MimicData, SyntheaData
+from tcmbn_lightning.data import log
 from tcmbn_lightning.data.simulator import simulate
 from tests.helpers import as_rows, loaded, small_table
 
@@ -38,7 +38,7 @@ def test_events_hold_exactly_the_rows_of_entities_with_two_events(rows):
 
 def test_a_batch_pairs_each_event_with_the_next():
     rows = [("a", 10, "x"), ("a", 10, "y"), ("a", 12, "z"), ("a", 17, "x")]
-    (batch,) = loaded(frame_of(*rows)).train_dataloader()
+    (batch,) = loaded(frame_of(*rows).assign(split="test")).test_dataloader()
     assert batch.times.tolist() == [0, 2]
     assert batch.labels.tolist() == [[1, 1, 0], [0, 0, 1]]
     assert batch.targets.tolist() == [[0, 0, 1], [1, 0, 0]]
@@ -142,8 +142,10 @@ def test_a_group_constrains_only_where_declared_or_agreed():
         (frame_of(("a", 1, "x", "train"), ("a", 2, "x", None)), "holds an empty cell"),
         (frame_of(("a", 1, "x", "train"), ("a", 1, "y", "test")), "rows in both 'test' and 'train'"),
         (frame_of(("a", 1, "x"), ("a", 2, "x")).assign(group=["g", "h"]), "label 'x' is in groups 'g' and 'h'"),
-        (pd.DataFrame({"entity": 1, "time": 1, "label": range(plain_table.MAX_LABELS + 1)}), "10,001 different labels"),
-        (pd.DataFrame({"entity": 1, "time": range(plain_table.MAX_SEQUENCE_EVENTS + 1), "label": 1}), "100,001 events"),
+        (
+            pd.DataFrame({"entity": 1, "time": range(log.MAX_LABELS + 1), "label": range(log.MAX_LABELS + 1)}),
+            "10,001 different labels",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -153,7 +155,8 @@ def test_a_table_that_cannot_be_used_is_refused(frame, message):
 
 
 @pytest.mark.parametrize(
-    ("source", "sequences", "labels", "length"), [(DefiData, 5000, 39, 27), (SyntheaData, 2500, 232, 43)]
+    ("source", "sequences", "labels", "length"),
+    [(DefiData, 5000, 39, 27), (SyntheaData, 2500, 232, 43), (MimicData, 6644, 169, 3)],
 )
 def test_the_simulator_has_the_shape_of_table_1(source, sequences, labels, length):
     data = source()

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, hamming_loss, precision_recall_fscore_support, roc_auc_score
 
+from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.metrics import NextEventScores, label_scores
 from tcmbn_lightning.nn.frequency import PersonalFrequency
 
@@ -48,5 +49,6 @@ def test_batches_pool_to_the_whole():
 
 def test_personal_frequency_counts_each_entitys_own_past():
     labels = torch.tensor([[1.0, 0], [1, 1], [0, 1]])
-    found = PersonalFrequency(torch.tensor([0.5, 0.1]))(labels, np.array([0, 2, 3]))
+    batch = Batch(torch.zeros(3), labels, np.array([0, 2, 3]), labels, None, np.zeros(2, int), np.zeros((2, 2), "f"))
+    found = PersonalFrequency(torch.tensor([0.5, 0.1]))(batch)
     torch.testing.assert_close(found, torch.tensor([[2.5 / 4, 0.3 / 4], [3.5 / 5, 1.3 / 5], [1.5 / 4, 1.3 / 4]]))

@@ -14,6 +14,7 @@ from sklearn.metrics import f1_score, hamming_loss, roc_auc_score
 from streamkit.splits import Split
 from tcmbn_lightning import TCMBN
 from tcmbn_lightning.data.batches import make_batch
+from tcmbn_lightning.data.windows import START, STOP, windows_of
 from tests.helpers import all_sets, loaded, quiet_trainer, small_table
 
 MODELS = {
@@ -36,8 +37,12 @@ def scores_on_test(model, data, trainer):
     return trainer.test(model, data, verbose=False)[0]
 
 
+def spans_of(data):
+    return windows_of(data.events, Split.TEST, data.hparams["window"])
+
+
 def batch_of(data, spans=None, events=None):
-    spans = data.events.spans(Split.TEST) if spans is None else spans
+    spans = spans_of(data) if spans is None else spans
     return make_batch(events or data.events, spans, len(data.schema.labels), Split.TEST)
 
 
@@ -88,15 +93,15 @@ def test_reported_scores_equal_scikit_learns(make_model):
 
 def test_prediction_ignores_later_events(make_model):
     model, data, _ = trained(make_model, small_table())
-    events, spans = data.events, data.events.spans(Split.TEST)
-    span = spans[np.diff(spans).argmax()]
+    events, spans = data.events, spans_of(data)
+    span = spans[(spans[:, STOP] - spans[:, START]).argmax()]
     whole = predictions(model, batch_of(data, span[None]))
     for seen in range(1, len(whole)):
-        later = np.arange(len(events.times)) >= span[0] + seen
+        later = np.arange(len(events.times)) >= span[START] + seen
         label_ids = np.where(later[events.label_events], (events.label_ids + 1) % 7, events.label_ids)
         altered = replace(events, times=events.times + 50 * later, label_ids=label_ids)
         after_change = predictions(model, batch_of(data, span[None], altered))
-        after_cut = predictions(model, batch_of(data, np.array([[span[0], span[0] + seen + 1]])))
+        after_cut = predictions(model, batch_of(data, np.array([[*span[:STOP], span[START] + seen + 1]])))
 
         torch.testing.assert_close(after_change[:seen], whole[:seen])
         torch.testing.assert_close(after_cut, whole[:seen])
@@ -105,7 +110,7 @@ def test_prediction_ignores_later_events(make_model):
 
 def test_prediction_ignores_batch_neighbours(make_model):
     model, data, _ = trained(make_model, small_table())
-    alone = [predictions(model, batch_of(data, span[None])) for span in data.events.spans(Split.TEST)]
+    alone = [predictions(model, batch_of(data, span[None])) for span in spans_of(data)]
     torch.testing.assert_close(predictions(model, batch_of(data)), torch.cat(alone))
 
 

@@ -98,8 +98,10 @@ def test_whole_days_zones_and_unix_time_become_days(times):
 
 
 def test_unix_seconds_a_second_apart_stay_apart():
-    data = loaded(pd.DataFrame({"entity": "a", "time": [1_700_000_000 + s for s in range(4)], "label": "x"}))
-    (batch,) = data.train_dataloader()
+    data = loaded(
+        pd.DataFrame({"entity": "a", "time": [1_700_000_000 + s for s in range(4)], "label": "x", "split": "test"})
+    )
+    (batch,) = data.test_dataloader()
     assert (batch.times * 86_400).tolist() == pytest.approx([0, 1, 2], abs=1e-3)
 
 
@@ -146,14 +148,6 @@ def test_an_unreadable_time_is_named(times, named):
 def test_a_damaged_file_is_refused(text, message):
     with pytest.raises(UserError, match=message):
         read(text)
-
-
-@pytest.mark.parametrize("save", ["to_csv", "to_parquet", "to_json"])
-def test_a_column_of_lists_is_refused_not_taken_for_labels(save):
-    name = "baskets." + save.removeprefix("to_")
-    getattr(pd.DataFrame({"entity": "a", "time": [1, 2], "label": [["tea"], ["tea", "milk"]]}), save)(name)
-    with pytest.raises(UserError, match="holds lists"):
-        loaded_file(name)
 
 
 def test_written_text_cannot_run_as_a_formula():

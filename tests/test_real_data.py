@@ -22,3 +22,15 @@ def test_tcmbn_learns_the_real_aave_log(lightning, real_data, monkeypatch):
     assert metrics["data"] == "defi-aave-v2"
     assert metrics["test/auc"] > 0.845
     assert metrics["test/nll"] < metrics["baseline/nll"] - 1
+
+
+@pytest.mark.parametrize(
+    ("config", "edition"),
+    [("synthea", "synthea-986-patients"), ("mimic3", "mimic3-100-patients"), ("hm", "hm-paper-1")],
+)
+def test_each_config_finds_its_folder_and_scores_again(lightning, real_data, monkeypatch, config, edition):
+    for name in ("synthea", "mimic3", "pm_hm"):
+        monkeypatch.setenv("TCMBN_DATA", str(real_data(name).parent))
+    run = lightning("fit", "--config", f"tcmbn_{config}", "--trainer.max_steps", 3)
+    scored = lightning("test", "--ckpt_path", run.folder / "best.ckpt").metrics
+    assert (scored["data"], scored["test/auc"]) == (edition, run.metrics["test/auc"])

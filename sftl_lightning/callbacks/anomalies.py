@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from lightning import Callback, Trainer
 
-from sftl_lightning.data.entries import shown_times
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
 from streamkit.spreadsheets import write_csv
+from streamkit.times import shown_times
 
 KEPT = 100
 

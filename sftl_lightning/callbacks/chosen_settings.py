@@ -7,12 +7,11 @@ import numpy as np
 import yaml
 from lightning import Callback, Trainer
 
-from sftl_lightning.data.entries import shown_times
 from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.tuning.start import TOO_FEW
 from streamkit.console import show
 from streamkit.run_folder import RunFolder
-from streamkit.times import DAYS
+from streamkit.times import DAYS, shown_times
 
 
 class ChosenSettings(Callback):

@@ -6,11 +6,11 @@ import numpy as np
 from lightning import Callback, Trainer
 
 from sftl_lightning.callbacks.pictures import picture
-from sftl_lightning.data.entries import shown_times
 from sftl_lightning.scores import Tally
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
 from streamkit.spreadsheets import write_csv
+from streamkit.times import shown_times
 
 POINTS, FEWEST_ENTRIES = 100, 50
 

@@ -8,10 +8,10 @@ from lightning import Callback, Trainer
 
 from sftl_lightning.callbacks.pictures import picture
 from sftl_lightning.data import simulation
-from sftl_lightning.data.entries import shown_times
 from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.inference.intervals import Z90
 from streamkit.run_folder import RunFolder
+from streamkit.times import shown_times
 
 OBJECTS_A_MODE, TIMES = 3, 400
 CAPTION = (

@@ -2,18 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from streamkit.delimited import column_key
 from streamkit.errors import UserError
 from streamkit.splits import Split
-from streamkit.times import DAYS
 
 Names = NDArray[np.object_]
 
@@ -96,13 +94,6 @@ def median_gap(times: NDArray[np.float64]) -> float:
     """Between timestamps, or 1 where there is only one."""
     gaps = np.diff(np.unique(times))
     return float(np.median(gaps)) if len(gaps) else 1.0
-
-
-def shown_times(times: Sequence[float] | NDArray[np.float64], unit: str) -> Any:
-    """Times as users know them: days as dates, in UTC."""
-    if unit != DAYS:
-        return np.asarray(times)
-    return pd.to_datetime(np.round(np.asarray(times) * 86_400_000).astype(np.int64), unit="ms")
 
 
 def not_finite(row: str, column: str, cell: object, count: int) -> UserError:

@@ -6,16 +6,15 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from sftl_lightning.data.entries import Columns, Entries, coded_names, not_finite, record_type
+from streamkit.formats import FRAME, TICKS_A_DAY
 from streamkit.numbers import number_reading
 from streamkit.splits import SPLIT_NAMES, Split, has_splits
-from streamkit.tables import MISSING, TICKS_A_DAY, column_positions, database, quoted
+from streamkit.tables import MISSING, TextTable, column_positions, database, quoted
 from streamkit.times import AS_GIVEN, DAYS, parse_times
-
-ORIGIN = "The frame"
 
 
 def frame_entries(
-    frame: pd.DataFrame, columns: Columns, time_format: str | None, with_value: bool, origin: str = ORIGIN
+    frame: pd.DataFrame, columns: Columns, time_format: str | None, with_value: bool, origin: str = FRAME
 ) -> Entries:
     """Its complete rows. Without `with_value` they are queries, and only their modes and times are read."""
     header = [str(name) for name in frame.columns]
@@ -58,7 +57,7 @@ def read_times(cells: pd.Series, time_format: str | None) -> tuple[NDArray[np.fl
             return times, AS_GIVEN
     with database() as db:
         db.from_df(_as_text(cells)).create("cells")
-        timed, unit = parse_times(db, "cells", str(cells.name), ORIGIN, time_format)
+        timed, unit = parse_times(db, TextTable(FRAME, "cells"), str(cells.name), time_format)
         times = db.sql(f"SELECT {quoted(str(cells.name))} FROM {timed} ORDER BY source_row").df().iloc[:, 0]
     return times.to_numpy(float), unit
 
@@ -83,7 +82,7 @@ def _values(cells: pd.Series, origin: str) -> NDArray[np.float64]:
 def _splits(cells: pd.Series) -> NDArray[np.int64] | Split:
     places, distinct = pd.factorize(cells.astype("string").fillna(""))
     names = [name.strip().lower() for name in distinct]
-    return np.array([SPLIT_NAMES[name] for name in names])[places] if has_splits(names, ORIGIN) else Split.TRAIN
+    return np.array([SPLIT_NAMES[name] for name in names])[places] if has_splits(names, FRAME) else Split.TRAIN
 
 
 def _as_text(cells: pd.Series) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from sftl_lightning.data import simulation
-from sftl_lightning.data.entries import Columns, Entries, shown_times
+from sftl_lightning.data.entries import Columns, Entries
 from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.published import PUBLISHED, published_path, read_fold
 from sftl_lightning.data.spool import Spool
@@ -20,7 +20,7 @@ from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData
 from streamkit.splits import Split
 from streamkit.tables import column_names, database
-from streamkit.times import AS_GIVEN
+from streamkit.times import AS_GIVEN, shown_times
 
 # Every scoring step replays the history of the objects in it, so these are few and large.
 SCORED_AT_ONCE = 2**19

@@ -10,9 +10,6 @@ from streamkit.data_folder import data_folder
 from streamkit.errors import UserError
 from streamkit.pickles import read_pickled_npy
 
-COMMIT = "e2bafcd4ce424007ba3ad5d676f25dd91dae260c"
-SOURCE = f"https://github.com/xuangu-fang/Streaming-Factor-Trajectory-Learning/tree/{COMMIT}/data"
-
 
 class Published(NamedTuple):
     edition: str
@@ -30,7 +27,7 @@ PUBLISHED = {
 def published_path(name: str) -> Path:
     edition, file = PUBLISHED[name]
     if not (path := data_folder() / "tensors" / file).is_file():
-        raise UserError(f"{edition} needs {path}. Put it there, or set TCMBN_DATA. It is at {SOURCE}.")
+        raise UserError(f"{edition} needs {path}. Run `lightning download tensors`, or set TCMBN_DATA.")
     return path
 
 

@@ -43,10 +43,12 @@ def read_typed(
     time, value, split, number = quoted(columns.time), "'0'", str(Split.TRAIN.value), "0.0"
     if with_value:
         value, where = quoted(columns.value), f"{origin}: column {columns.value!r}"
-        number = number_reading(db, table, value, where, "Save the values with a decimal point and no thousands marks.")
+        number = number_reading(
+            db, table.name, value, where, "Save the values with a decimal point and no thousands marks."
+        )
         found = db.sql(f"SELECT DISTINCT lower(split) FROM {table} ORDER BY ALL").fetchall()
         split = f"CASE lower(split) {SPLIT_CASES} END" if has_splits((name for (name,) in found), origin) else split
-    timed, unit = parse_times(db, table, columns.time, origin, time_format)
+    timed, unit = parse_times(db, table, columns.time, time_format)
     modes = ", ".join(f"{quoted(name)} AS mode{n}" for n, name in enumerate(columns.modes))
     unnamed = " OR ".join(f"{quoted(name)} IS NULL" for name in columns.modes)
     db.execute(f"""

@@ -33,7 +33,7 @@ class Scoring(Callback):
         self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])
         # The baseline does not learn, so one pass serves a whole fit.
         if self._baseline is None:
-            probabilities: Tensor = batch.scored_rows(pl_module.baseline(batch.labels, batch.offsets))
+            probabilities: Tensor = batch.scored_rows(pl_module.baseline(batch))
             self._baseline_metric.update(
                 probabilities, batch.targets, independent_log_prob(probabilities, batch.targets)
             )

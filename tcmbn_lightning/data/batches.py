@@ -1,7 +1,7 @@
 """Batches without padding: sequences laid end to end, each event beside the labels of the next."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from streamkit.checkpoints import global_seed
 from streamkit.splits import Split
 from tcmbn_lightning.data.events import Events, Indices, offsets_of
+from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, START, STOP
 
 # An evaluation batch has about this many events × labels, and no more events than this.
 EVALUATION_CELLS, EVALUATION_EVENTS = 2**19, 2**12
@@ -20,7 +21,10 @@ EVALUATION_CELLS, EVALUATION_EVENTS = 2**19, 2**12
 
 @dataclass(slots=True)
 class Batch:
-    """One row for each event that has a next one. Sequence s is rows `offsets[s]` to `offsets[s + 1]`."""
+    """One row for each event that has a next one. Sequence s is rows `offsets[s]` to `offsets[s + 1]`.
+
+    Each window of a long sequence is a sequence here.
+    """
 
     times: Tensor
     """[rows], since the sequence's first event."""
@@ -31,10 +35,15 @@ class Batch:
     """[scored rows, labels]: the next event's labels."""
     scored: Tensor | None
     """The rows whose next event lies in this batch's split, or None for all. The others serve only as history."""
+    earlier_events: Indices
+    """[sequences]: how many events went before the window."""
+    earlier_counts: NDArray[np.float32]
+    """[sequences, labels]: how many of them held each label."""
 
     @property
     def events(self) -> int:
-        return len(self.times) + len(self.offsets) - 1
+        """Those that are predicted, and the sequences' first."""
+        return len(self.targets) + self.earlier_events.tolist().count(0)
 
     def scored_rows(self, rows: Tensor) -> Tensor:
         return rows if self.scored is None else rows[self.scored]
@@ -45,12 +54,13 @@ class Batch:
         times, labels, targets = (
             part.to(device, non_blocking=non_blocking) for part in (self.times, self.labels, self.targets)
         )
-        return Batch(times, labels, self.offsets, targets, None if self.scored is None else self.scored.to(device))
+        scored = None if self.scored is None else self.scored.to(device)
+        return replace(self, times=times, labels=labels, targets=targets, scored=scored)
 
 
 @numba.njit("(i8[:, ::1], i8, i8, f8[::1], i1[::1], i8[::1], i4[::1])", cache=True, nogil=True)
 def _lay_out(
-    spans: Indices,
+    windows: Indices,
     labels: int,
     split: int,
     times: NDArray[np.float64],
@@ -59,30 +69,34 @@ def _lay_out(
     label_ids: NDArray[np.int32],
 ) -> tuple[np.ndarray, ...]:
     """The one place where targets are shifted by an event."""
-    offsets = np.zeros(len(spans) + 1, np.int64)
-    for sequence in range(len(spans)):
-        offsets[sequence + 1] = offsets[sequence] + spans[sequence, 1] - spans[sequence, 0] - 1
+    offsets, earlier = np.zeros(len(windows) + 1, np.int64), np.zeros((len(windows), labels), np.float32)
+    for sequence in range(len(windows)):
+        offsets[sequence + 1] = offsets[sequence] + windows[sequence, STOP] - windows[sequence, START] - 1
     elapsed, in_split = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], np.bool_)
     now, following = np.zeros((offsets[-1], labels), np.float32), np.zeros((offsets[-1], labels), np.float32)
-    for sequence in range(len(spans)):
-        start = spans[sequence, 0]
+    for sequence in range(len(windows)):
+        start = windows[sequence, START]
+        for label in label_ids[label_starts[windows[sequence, ORIGIN]] : label_starts[start]]:
+            earlier[sequence, label] += 1
         for row in range(offsets[sequence], offsets[sequence + 1]):
             event = start + row - offsets[sequence]
-            elapsed[row], in_split[row] = times[event] - times[start], splits[event + 1] == split
+            elapsed[row] = times[event] - times[start]
+            in_split[row] = splits[event + 1] == split and event + 1 >= windows[sequence, FIRST_TARGET]
             for label in label_ids[label_starts[event] : label_starts[event + 1]]:
                 now[row, label] = 1
             for label in label_ids[label_starts[event + 1] : label_starts[event + 2]]:
                 following[row, label] = 1
-    return elapsed, now, offsets, following, np.flatnonzero(in_split)
+    return elapsed, now, offsets, following, np.flatnonzero(in_split), earlier
 
 
-def make_batch(events: Events, spans: Indices, labels: int, split: Split) -> Batch:
+def make_batch(events: Events, windows: Indices, labels: int, split: Split) -> Batch:
     arrays = events.times, events.splits, events.label_starts, events.label_ids
-    times, now, offsets, following, scored = _lay_out(spans, labels, split.value, *arrays)
+    times, now, offsets, following, scored, earlier = _lay_out(windows, labels, split.value, *arrays)
     inputs = torch.from_numpy(times), torch.from_numpy(now), offsets
+    past = windows[:, START] - windows[:, ORIGIN], earlier
     if len(scored) == len(times):
-        return Batch(*inputs, torch.from_numpy(following), None)
-    return Batch(*inputs, torch.from_numpy(following[scored]), torch.from_numpy(scored))
+        return Batch(*inputs, torch.from_numpy(following), None, *past)
+    return Batch(*inputs, torch.from_numpy(following[scored]), torch.from_numpy(scored), *past)
 
 
 class Batches:
@@ -95,15 +109,21 @@ class Batches:
     """
 
     def __init__(
-        self, events: Events, labels: int, split: Split, batch_size: int | None, trainer: Trainer | None
+        self,
+        events: Events,
+        windows: Indices,
+        labels: int,
+        split: Split,
+        batch_size: int | None,
+        trainer: Trainer | None,
     ) -> None:
         self._events, self._labels, self._split, self._trainer = events, labels, split, trainer
         self._rank, self._processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        self._spans = events.spans(split)
-        self._lengths = self._spans[:, 1] - self._spans[:, 0]
+        self._windows = windows
+        self._lengths = windows[:, STOP] - windows[:, START]
         self._shuffled = batch_size is not None
         if batch_size:
-            self._cuts = np.arange(0, len(self._spans), batch_size)
+            self._cuts = np.arange(0, len(self._windows), batch_size)
         else:
             budget = self._processes * min(EVALUATION_EVENTS, EVALUATION_CELLS // labels)
             self._cuts = np.unique(offsets_of(np.sort(self._lengths))[:-1] // budget, return_index=True)[1]
@@ -114,11 +134,11 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         if self._shuffled:
             epoch = self._trainer.current_epoch if self._trainer else 0
-            order = np.random.default_rng([global_seed(), epoch]).permutation(len(self._spans))
+            order = np.random.default_rng([global_seed(), epoch]).permutation(len(self._windows))
         else:
             order = np.argsort(self._lengths, kind="stable")
         for chosen in np.split(order, self._cuts[1:]):
-            yield make_batch(self._events, self._spans[self._share(chosen)], self._labels, self._split)
+            yield make_batch(self._events, self._windows[self._share(chosen)], self._labels, self._split)
 
     def _share(self, chosen: Indices) -> Indices:
         if self._processes == 1:

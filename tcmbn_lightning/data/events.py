@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass, replace
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,22 +38,23 @@ class Events:
     def median_gap(self) -> float:
         return float(np.median(np.delete(np.diff(self.times), self.starts[1:-1] - 1)))
 
-    def spans(self, split: Split) -> Indices:
-        """[sequences, 2]: for each sequence with an event to predict in the split, its start and that event's end."""
-        predicted = self.splits == split
-        predicted[self.starts[:-1]] = False
-        stops = np.maximum.reduceat(predicted * np.arange(1, len(predicted) + 1), self.starts[:-1])
-        return np.column_stack([self.starts[:-1], stops])[stops > 0]
+    def of_sequences(self, kept: NDArray[np.bool_]) -> "Events":
+        if kept.all():
+            return self
+        events, sizes = np.repeat(kept, self.lengths), np.diff(self.label_starts)
+        starts, label_ids = offsets_of(self.lengths[kept]), self.label_ids[np.repeat(events, sizes)]
+        label_starts = offsets_of(sizes[events])
+        return Events(self.entities[kept], starts, self.times[events], self.splits[events], label_starts, label_ids)
 
     def training_rates(self, labels: int) -> NDArray[np.float64]:
         """The share of training events that hold each label."""
         training = self.splits == Split.TRAIN
-        return np.bincount(self.label_ids[training[self.label_events]], minlength=labels) / max(training.sum(), 1)
+        held = self.label_ids[np.repeat(training, np.diff(self.label_starts))]
+        return np.bincount(held, minlength=labels) / max(training.sum(), 1)
 
-    def group_sizes(self, members: list[int]) -> Indices:
-        """For each training event, how many of these labels it holds."""
-        held = np.bincount(self.label_events[np.isin(self.label_ids, members)], minlength=len(self.times))
-        return held[self.splits == Split.TRAIN]
+    def group_sizes(self, members: NDArray[np.bool_]) -> Indices:
+        """[n] is the number of training events that hold n of the labels that `members` marks."""
+        return _group_sizes(members, self.splits == Split.TRAIN, self.label_starts, self.label_ids)
 
     def relabelled(self, new_ids: NDArray[np.int32]) -> "Events":
         """Label m becomes `new_ids[m]`, and is dropped where that is negative."""
@@ -65,6 +67,19 @@ class Events:
         for array in (self.starts, self.times, self.splits, self.label_starts, self.label_ids):
             checksum = zlib.crc32(array.data, checksum)
         return checksum
+
+
+@numba.njit("(b1[::1], b1[::1], i8[::1], i4[::1])", cache=True, nogil=True)
+def _group_sizes(
+    members: NDArray[np.bool_], counted: NDArray[np.bool_], label_starts: Indices, label_ids: NDArray[np.int32]
+) -> Indices:
+    sizes = np.zeros(len(members) + 1, np.int64)
+    for event in range(len(counted)):
+        size = 0
+        for row in range(label_starts[event], label_starts[event + 1]):
+            size += members[label_ids[row]]
+        sizes[size] += counted[event]
+    return sizes
 
 
 def offsets_of(lengths: NDArray[np.integer | np.bool_]) -> Indices:

@@ -22,7 +22,7 @@ def choose_q(events: Events, schema: Schema, declared: int | dict[str, int] | No
         labels = len(schema.members(group))
         require(0 <= size <= labels, f"--data.q for {group!r}", size, f"from 0 to its {labels} labels")
     for group in set(schema.group_names) - set(q):
-        votes = np.bincount(events.group_sizes(schema.members(group)), minlength=1)
+        votes = events.group_sizes(np.array([name == group for name in schema.groups]))
         # A group that is nearly always absent is rare, not a rule.
         if votes.argmax() > 0 and votes.max() >= AGREEMENT * votes.sum():
             q[group] = int(votes.argmax())

@@ -1,106 +1,131 @@
-"""The DataModule over the plain events table, and the base of each named data set's."""
+"""The DataModule over any table of events, and the base of each named data set's."""
 
 import os
+from collections import Counter
 from dataclasses import replace
-from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
-from duckdb import DuckDBPyConnection
 
-from streamkit.data_folder import absolute, data_folder
+from streamkit.data_folder import absolute
 from streamkit.errors import UserError, require
-from streamkit.interfaces import StreamData
+from streamkit.formats import Frame
 from streamkit.splits import Split
-from streamkit.tables import database
+from streamkit.tables import column_names
 from streamkit.times import AS_GIVEN
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.groups import choose_q
-from tcmbn_lightning.data.plain_table import PlainTable, read_plain_table, to_events
+from tcmbn_lightning.data.loading import LogLoader
+from tcmbn_lightning.data.resolution import read_resolution
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.simulator import Shape, simulated_table
+from tcmbn_lightning.data.windows import ORIGIN, windows_of
 
-PLAIN_TABLE = "a table with the columns entity, time and label"
 MAX_GAP_RATIO = 500
+MAX_WINDOW = 100_000
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
 
 
-class EventsData(StreamData):
-    """Event sequences from a table with the columns entity, time and label, and optionally group and split.
+class EventsData(LogLoader):
+    """Event sequences from a table of who, when and what, or from a researcher's train, dev and test files.
 
     Args:
-        path: The table (CSV, Parquet or JSON Lines), or a named data set's folder of raw files.
+        path: A table (CSV, TSV, Parquet or JSON Lines), a folder or glob of them, or a named data set's raw files.
+            From Python, also a pandas or polars frame.
         batch_size: Sequences in a training step.
         q: How many labels of a group each event holds: one number for all groups, or a number by group.
             Without it, a group counts where 95% of training events agree.
-        split_seed: Seeds the 60/20/20 split by entity, where the table has no split column.
+        split_seed: Seeds the split by entity.
         time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
+        entity: The column that says whose event a row is.
+        time: The column of dates or numbers.
+        labels: The column of labels, or several as in [action, coin]. Left open, it is `label`.
+        label_separator: What stands between several labels in one cell, or 'none'. Needed only where that is unclear.
+        resolution: Round times down, so that the rows of a period are one event: day, week, month, 6h, or a number.
+        split_by: 'entity', 'time', or a column of train, val and test. Left open, a column called split is used if
+            there is one, or else the entity.
+        min_label_count: Leave out labels that are in fewer events than this.
+        max_labels: Keep only this many labels, the most frequent. 0 keeps all, as do most sources when it is open.
+        max_entities: Keep only a fixed sample of this many. 0 keeps all, as do most sources when it is open.
+        window: The most events that a model reads at once. A longer sequence is read in overlapping windows.
+        cache: Keep what was read from large files in the user's cache folder.
     """
-
-    set_name: ClassVar[str | None] = None
-    """A named data set's folder under $TCMBN_DATA."""
-    simulated_shape: ClassVar[Shape]
-    """What stands in for it where there is no such folder."""
 
     events: Events
     schema: Schema
 
     def __init__(
         self,
-        path: str | os.PathLike | None = None,
+        path: str | os.PathLike | Frame | None = None,
         batch_size: int = 8,
         q: int | dict[str, int] | None = None,
         split_seed: int = 0,
         time_format: str | None = None,
+        entity: str = "entity",
+        time: str = "time",
+        labels: str | list[str] | None = None,
+        label_separator: str | None = None,
+        resolution: float | str | None = None,
+        split_by: str | None = None,
+        min_label_count: int = 1,
+        max_labels: int | None = None,
+        max_entities: int | None = None,
+        window: int = 1024,
+        cache: bool = True,
     ) -> None:
         super().__init__()
         require(batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
-        path = absolute(path)
-        self.save_hyperparameters(logger=False)
-        self.simulated = False
-
-    def read_folder(self, db: DuckDBPyConnection, folder: Path) -> tuple[str, PlainTable]:
-        """A named data set's raw files, as the edition's name and the plain table."""
-        raise UserError(f"{folder} is a folder, which this config does not read. Give --data.path {PLAIN_TABLE}.")
+        require(2 <= window <= MAX_WINDOW, "--data.window", window, f"from 2 to {MAX_WINDOW:,}")
+        self.save_hyperparameters(ignore="path", logger=False)
+        for name in ("min_label_count", "max_labels", "max_entities"):
+            require((self.hparams[name] or 0) >= 0, f"--data.{name}", self.hparams[name], "0 or more")
+        if resolution is not None:
+            read_resolution(resolution)
+        is_path = isinstance(path, str | os.PathLike | None)
+        require(is_path or hasattr(path, "__arrow_c_stream__"), "path", type(path), "a path or a data frame")
+        self._frame = None if is_path else path  # type: ignore[assignment]
+        self.hparams["path"] = absolute(path) if is_path else None  # type: ignore[arg-type]
+        self.hparams["labels"] = column_names(labels or []) or None
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "events"):
-            with database() as db:
-                self.edition, self._table = self._read(db)
-                self.events, self.schema = to_events(db, self._table, self.hparams["split_seed"])
+            self._log = log = self._load()
+            self.edition, self._origin = log.provenance.edition, log.provenance.origin
+            # So that a checkpoint reads a later file's cells in the same way.
+            self.hparams["label_separator"] = self._setting("label_separator", log.provenance)
+            common = log.common_labels(self.hparams["min_label_count"], self._setting("max_labels", log.provenance))
+            self._common = [log.schema.labels[label] for label in common]
+            self._use_labels(self._common, [log.schema.groups[label] for label in common])
+            self._windows = {split: windows_of(self.events, split, self.hparams["window"]) for split in Split}
         if stage not in ("validate", "test"):
             self.schema = replace(self.schema, q=choose_q(self.events, self.schema, self.hparams["q"]))
         for split in SPLITS_NEEDED.get(stage, ()):
-            if not len(self.events.spans(split)):
+            if not len(self._windows[split]):
                 raise UserError(
-                    f"{self._table.origin} has no {split.name.lower()} events to predict. Give at least three entities "
-                    f"with two events each, or mark some rows {split.name.lower()} in a split column."
+                    f"{self._origin} has no {split.name.lower()} events to predict. Give more events, another "
+                    f"--data.split_by, or mark some rows {split.name.lower()} in a split column."
                 )
 
     def use_labels_of(self, trained: Schema, training: bool = False) -> None:
         """Number the labels as a trained model does. Scoring leaves out those that it never saw; training cannot."""
         if self.schema.labels == trained.labels:
             return
-        ids = {label: number for number, label in enumerate(trained.labels)}
-        new_ids = np.array([ids.get(label, -1) for label in self.schema.labels], np.int32)
-        unknown = [label for label in self.schema.labels if label not in ids]
-        events = self.events.relabelled(new_ids)
-        dropped = len(self.events.label_ids) - len(events.label_ids)
-        if unknown and (training or dropped > len(events.label_ids)):
+        counts, known = dict(zip(self._log.schema.labels, self._log.label_counts, strict=True)), set(trained.labels)
+        unknown = [label for label in self._common if label not in known]
+        if unknown and (
+            training or sum(counts[label] for label in unknown) > sum(counts.get(label, 0) for label in known)
+        ):
             raise UserError(
-                f"The checkpoint is for other labels: it lacks {len(unknown):,} of the {len(new_ids):,} in "
-                f"{self._table.origin}, such as {unknown[0]!r}.\nGive its own data as --data.path, or start a new fit."
+                f"The checkpoint is for other labels: it lacks {len(unknown):,} of the {len(self._common):,} in "
+                f"{self._origin}, such as {unknown[0]!r}.\nGive its own data as --data.path, or start a new fit."
             )
-        self._table.left_out["rows with a label that the model never saw"] += dropped
-        self.events, self.schema = events, replace(self.schema, labels=trained.labels, groups=trained.groups)
+        self._use_labels(trained.labels, trained.groups, "rows with a label that the model never saw")
 
     def check_time_unit(self, trained: Schema) -> None:
         """Plain numbers do not say their unit, so another one shows only in gaps of a wholly different size."""
         ratio = self.schema.median_gap / trained.median_gap
         if AS_GIVEN in (self.schema.time_unit, trained.time_unit) and max(ratio, 1 / ratio) > MAX_GAP_RATIO:
             raise UserError(
-                f"The median gap between events is {self.schema.median_gap:.4g} in {self._table.origin}, and was "
+                f"The median gap between events is {self.schema.median_gap:.4g} in {self._origin}, and was "
                 f"{trained.median_gap:.4g} in training.\nGive the times in the unit that the model was trained on."
             )
 
@@ -114,7 +139,7 @@ class EventsData(StreamData):
         return self._batches(Split.TEST, None)
 
     def has_test_split(self) -> bool:
-        return len(self.events.spans(Split.TEST)) > 0
+        return len(self._windows[Split.TEST]) > 0
 
     def counts(self) -> dict[str, int]:
         return {
@@ -125,29 +150,31 @@ class EventsData(StreamData):
 
     def describe(self) -> list[str]:
         counts = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
-        splits = ", ".join(f"{len(self.events.spans(split)):,} {split.name.lower()}" for split in Split)
+        splits = ", ".join(f"{len(set(self._windows[split][:, ORIGIN])):,} {split.name.lower()}" for split in Split)
         lines = [f"{counts}; times in {self.schema.time_unit}", f"sequences by split: {splits}"]
+        if long := np.count_nonzero(self.events.lengths > (window := self.hparams["window"])):
+            lines.append(
+                f"{long:,} sequences of over {window:,} events are read in overlapping windows (--data.window)"
+            )
         if self.schema.q:
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
-        lines += [f"left out: {count:,} {reason}" for reason, count in (+self._table.left_out).items()]
-        if self.simulated:
-            lines.append(
-                "These events are simulated. For real ones, add --data.path or set TCMBN_DATA (see docs/data.md)."
-            )
-        return [f"Data: {self.edition}, from {self._table.origin}", *(f"  {line}" for line in lines)]
+        lines += [f"left out: {count:,} {reason}" for reason, count in self.left_out.items()]
+        return [
+            f"Data: {self.edition}, from {self._origin}",
+            *(f"  {line}" for line in lines + self._log.provenance.notes),
+        ]
 
-    def _read(self, db: DuckDBPyConnection) -> tuple[str, PlainTable]:
-        if self.hparams["path"]:
-            path = Path(self.hparams["path"])
-            if path.is_dir():
-                return self.read_folder(db, path)
-            return Path(path.name.removesuffix(".gz")).stem, read_plain_table(db, path, self.hparams["time_format"])
-        if self.set_name is None:
-            raise UserError(f"This config needs --data.path: {PLAIN_TABLE}.")
-        if (folder := data_folder() / self.set_name).is_dir():
-            return self.read_folder(db, folder)
-        self.simulated = True
-        return f"{self.set_name}-simulated", simulated_table(db, self.simulated_shape)
+    def _use_labels(self, labels: list[str], groups: list[str | None], reason: str = "") -> None:
+        """An event that loses all its labels stays, as one with none."""
+        log, ids = self._log, {label: number for number, label in enumerate(labels)}
+        new_ids = np.array([ids.get(label, -1) for label in log.schema.labels], np.int32)
+        self.events = log.events if labels == log.schema.labels else log.events.relabelled(new_ids)
+        self.schema = replace(log.schema, labels=labels, groups=groups)
+        if not reason:
+            too_rare = log.label_counts[new_ids < 0].max(initial=0) < self.hparams["min_label_count"]
+            setting = "--data.min_label_count" if too_rare else "--data.max_labels"
+            reason = f"rows of the {len(new_ids) - len(labels):,} rarest labels ({setting})"
+        self.left_out = log.provenance.left_out + Counter({reason: int(log.label_counts[new_ids < 0].sum())})
 
     def _batches(self, split: Split, batch_size: int | None) -> Batches:
-        return Batches(self.events, len(self.schema.labels), split, batch_size, self.trainer)
+        return Batches(self.events, self._windows[split], len(self.schema.labels), split, batch_size, self.trainer)

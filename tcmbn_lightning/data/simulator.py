@@ -7,7 +7,7 @@ import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from streamkit.times import DAYS
-from tcmbn_lightning.data.plain_table import PlainTable
+from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 
 OCCASIONS = 6
 
@@ -55,10 +55,11 @@ def simulate(shape: Shape, seed: int = 0) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def simulated_table(db: DuckDBPyConnection, shape: Shape) -> PlainTable:
+def simulated_table(db: DuckDBPyConnection, shape: Shape, name: str) -> PlainTable:
     db.register("simulated", simulate(shape))
-    query = "(SELECT * REPLACE (entity::VARCHAR AS entity), NULL::VARCHAR AS split FROM simulated)"
-    return PlainTable(query, DAYS, origin="the simulator")
+    note = f"These events are simulated. For real ones, run `lightning download {name}` or add --data.path."
+    provenance = Provenance(f"{name}-simulated", "the simulator", notes=[note])
+    return PlainTable("SELECT * REPLACE (entity::VARCHAR AS entity) FROM simulated", DAYS, provenance)
 
 
 def _choose(scores: np.ndarray, groups: np.ndarray, shape: Shape, rng: np.random.Generator) -> np.ndarray:

@@ -1,34 +1,70 @@
 """Which events train, validate and test."""
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamkit.splits import Split
-from tcmbn_lightning.data.events import Indices, offsets_of
+from streamkit.tables import database
+from streamkit.times import shown_times
+from tcmbn_lightning.data.coded_rows import NO_SPLIT
+from tcmbn_lightning.data.events import Events, Indices
+
+Splits = NDArray[np.int8]
 
 
-def complete_splits(given: NDArray[np.int8], lengths: Indices, draws: Indices) -> NDArray[np.int8]:
-    """Each event's split: 60/20/20 by entity, or the table's own, with a quarter of train as val if it has none.
+def complete_splits(events: Events, time_unit: str, by_time: bool, seed: int) -> tuple[Splits, list[str]]:
+    """Each event's split, and notes: 60/20/20, or the table's own with a quarter of train as val if it has none.
 
-    Args:
-        given: the table's split for each event, or -1 throughout.
-        lengths: each sequence's number of events.
-        draws: each sequence's place in a seeded shuffle.
+    The cut is in time where that is asked for, or where there are too few entities to give each split one.
     """
-    splits = given.copy()
-    if given[0] < 0:
-        splits[:] = Split.TRAIN
-        _hold_out(splits, lengths, draws, Split.TEST, share=1 / 5)
+    splits, shares = events.splits.copy(), {}
+    if splits[0] == NO_SPLIT:
+        splits[:], shares[Split.TEST] = Split.TRAIN, 1 / 5
     if not (splits == Split.VAL).any():
-        _hold_out(splits, lengths, draws, Split.VAL, share=1 / 4)
-    return splits
+        shares[Split.VAL] = 1 / 4
+    if shares and not by_time and len(_training_sequences(events, splits)) > len(shares):
+        lots = draw_lots(events.entities, seed)
+        for split, share in shares.items():
+            _hold_out_entities(events, splits, lots, split, share)
+        return splits, []
+    notes: list[str] = []
+    for split, share in shares.items():
+        if (cut := _hold_out_latest(events, splits, split, share)) is not None:
+            notes.insert(0, f"{split.name.lower()} from {shown_times([cut], time_unit)[0]}")
+    reason = "" if by_time else ", since the entities are too few"
+    return splits, [f"split by time{reason}: {', '.join(notes)}"] if notes else []
 
 
-def _hold_out(splits: NDArray[np.int8], lengths: Indices, draws: Indices, split: Split, share: float) -> None:
-    """Move the training events of the last-drawn training sequences, leaving at least one sequence to train on."""
-    training = splits == Split.TRAIN
-    candidates = np.flatnonzero(np.add.reduceat(training, offsets_of(lengths)[:-1]) > 1)
-    count = max(1, round(share * len(candidates))) if len(candidates) > 1 else 0
-    held = np.zeros(len(lengths), bool)
-    held[candidates[np.argsort(-draws[candidates])[:count]]] = True
-    splits[training & np.repeat(held, lengths)] = split
+def draw_lots(entities: NDArray[np.object_], seed: int | str) -> Indices:
+    """Each entity's place, from 1, in a shuffle that depends only on the ids and the seed."""
+    with database() as db:
+        db.register("entities", pa.table({"entity": entities, "number": np.arange(len(entities))}))
+        # An id draws the same lot when a spreadsheet has turned 7 into 7.0.
+        lot = f"md5_number('{seed}:' || regexp_replace(entity, '[.]0$', ''))"
+        query = f"SELECT row_number() OVER (ORDER BY {lot}, number) AS place FROM entities ORDER BY number"
+        return np.asarray(db.sql(query).fetchnumpy()["place"])
+
+
+def _training_sequences(events: Events, splits: Splits) -> Indices:
+    return np.flatnonzero(np.add.reduceat(splits == Split.TRAIN, events.starts[:-1]) > 1)
+
+
+def _hold_out_entities(events: Events, splits: Splits, lots: Indices, split: Split, share: float) -> None:
+    """Move the training events of the last-drawn training sequences."""
+    candidates, held = _training_sequences(events, splits), np.zeros(len(lots), bool)
+    held[candidates[np.argsort(-lots[candidates])[: max(1, round(share * len(candidates)))]]] = True
+    splits[(splits == Split.TRAIN) & np.repeat(held, events.lengths)] = split
+
+
+def _hold_out_latest(events: Events, splits: Splits, split: Split, share: float) -> float | None:
+    """Move all the training events from one moment on, and return it. Each earlier split keeps a moment of its own."""
+    predicted = splits == Split.TRAIN
+    predicted[events.starts[:-1]] = False
+    moments, counts = np.unique(events.times[predicted], return_counts=True)
+    if len(moments) <= split.value:
+        return None
+    place = np.searchsorted(np.cumsum(counts), round((1 - share) * counts.sum()), side="right")
+    cut = moments[np.clip(place, split.value, len(moments) - 1)]
+    splits[(splits == Split.TRAIN) & (events.times >= cut)] = split
+    return float(cut)

@@ -124,7 +124,7 @@ class EventModel(StreamModel):
     def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
         assert isinstance(data, EventsData)
         trained_on = checkpoint["data"]["edition"]
-        if not data.hparams["path"] and data.edition != trained_on:
+        if not data.is_given and data.edition != trained_on:
             raise UserError(
                 f"The checkpoint was trained on {trained_on}, but the data found here is {data.edition}.\n"
                 "Set TCMBN_DATA as it was for the fit, or give --data.path."

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Bernoulli
 
-from tcmbn_lightning.nn.kernels.compiled import Indices
+from tcmbn_lightning.data.batches import Batch
 
 PRIOR_EVENTS = 3
 
@@ -19,12 +19,21 @@ class PersonalFrequency(nn.Module):
         super().__init__()
         self.register_buffer("rates", rates)
 
-    def forward(self, labels: Tensor, offsets: Indices) -> Tensor:
-        """[events, labels] → the probability of each label at the next event, [events, labels]."""
-        first = torch.from_numpy(np.repeat(offsets[:-1], np.diff(offsets))).to(labels.device)
-        running = labels.float().cumsum(0)
-        counts = running - running[first] + labels[first]
-        so_far = torch.arange(1, len(labels) + 1, device=labels.device) - first
+    def forward(self, batch: Batch) -> Tensor:
+        """The probability of each label at the next event, [rows, labels]. It counts from before the window too."""
+        labels, lengths = batch.labels.float(), np.diff(batch.offsets)
+        sequence, first, earlier_events, earlier_counts = (
+            torch.from_numpy(array).to(labels.device)
+            for array in (
+                np.arange(len(lengths)).repeat(lengths),
+                batch.offsets[:-1],
+                batch.earlier_events,
+                batch.earlier_counts,
+            )
+        )
+        running = labels.cumsum(0)
+        counts = running + (earlier_counts + labels[first] - running[first])[sequence]
+        so_far = torch.arange(1, len(labels) + 1, device=labels.device) + (earlier_events - first)[sequence]
         return (counts + PRIOR_EVENTS * self.rates) / (so_far[:, None] + PRIOR_EVENTS)
 
 

@@ -1,0 +1,62 @@
+"""What took long to read, kept in the user's cache folder until its files, its settings or this program change."""
+
+import hashlib
+import json
+import os
+import pickle
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import torch
+
+from streamkit.files import replacing
+
+KEPT_SECONDS = 30 * 86_400
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TCMBN_CACHE") or platformdirs.user_cache_dir("tcmbn-lightning")).expanduser()
+
+
+class CacheEntry:
+    """One file for each choice of settings, so that changed data replaces its earlier copy.
+
+    Args:
+        files: all that the result depends on, the code that reads it included.
+    """
+
+    def __init__(self, settings: Mapping[str, Any], files: Iterable[Path]) -> None:
+        self._path = cache_folder() / f"{_digest(settings)}.cache"
+        # A copy can keep a file's size and modification time, but not the time of its last change.
+        self._stamp = _digest([(f, (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+
+    def load(self) -> tuple[dict[str, np.ndarray], Any] | None:
+        """The arrays, mapped from the file, and the facts; or None where the entry is missing, stale or damaged."""
+        with suppress(pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+            stored = torch.load(self._path, weights_only=True, mmap=True)
+            if stored["stamp"] == self._stamp:
+                self._path.touch()
+                return {name: array.numpy() for name, array in stored["arrays"].items()}, json.loads(stored["facts"])
+        return None
+
+    def save(self, arrays: Mapping[str, np.ndarray], facts: Any) -> None:
+        """A folder that is full or read-only costs only time."""
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        with suppress(OSError, RuntimeError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            for old in self._path.parent.glob(f"{'[0-9a-f]' * 64}.cache*"):
+                if old.stat().st_mtime < time.time() - KEPT_SECONDS:
+                    old.unlink()
+            with replacing(self._path) as partial:
+                # It holds the table's ids, which may be patients'.
+                partial.touch(mode=0o600)
+                torch.save({"stamp": self._stamp, "arrays": tensors, "facts": json.dumps(facts)}, partial)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()

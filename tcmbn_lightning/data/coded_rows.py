@@ -1,0 +1,122 @@
+"""The plain table's complete rows, one for each label, with numbers in place of its text. Its query runs once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import ConstantExpression, DuckDBPyConnection
+
+from streamkit.errors import UserError
+from streamkit.splits import SPLIT_NAMES, has_splits
+from streamkit.tables import MISSING
+from tcmbn_lightning.data.plain_table import PlainTable, Provenance
+
+BATCH_ROWS = 2**20
+MAX_LABELS_READ = 1_000_000
+NO_SPLIT = -1
+
+
+@dataclass
+class CodedRows:
+    """`rows` has `sequence`, `time`, `label_id` and `split`. Entities and labels are numbered in their text's order."""
+
+    rows: list[pa.RecordBatch]
+    entities: pa.Array
+    labels: list[str]
+    groups: list[str | None]
+
+
+def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> CodedRows:
+    """Adds to the provenance's `left_out`."""
+    provenance, relation = table.provenance, db.sql(table.query)
+    split = "lower(split)" if with_splits and "split" in relation.columns else "NULL::VARCHAR"
+    group = '"group"' if "group" in relation.columns else "NULL::VARCHAR"
+    groups = {column: str(ConstantExpression(name)) for column, name in table.groups.items()} or {"label": group}
+    labels = ", ".join(f"{column}, {group} AS {column}_group" for column, group in groups.items())
+    # Taken as a name, a mark for an unknown id would pool strangers into one sequence.
+    entity = f"if(entity NOT IN ('NaN', 'nan', {MISSING}), entity, NULL)"
+    relation = relation.select(f"{entity} AS entity, time::DOUBLE AS time, {split} AS split, {labels}")
+
+    parts, memberships, splits = [], [], set()
+    for batch in relation.to_arrow_reader(BATCH_ROWS):
+        batch = _complete_rows(batch, table, list(groups))
+        split_names = batch["split"].dictionary_encode(null_encoding="encode")
+        splits.update(found := split_names.dictionary.to_pylist())
+        codes = pa.array([SPLIT_NAMES.get(name, NO_SPLIT) for name in found], pa.int8()).take(split_names.indices)
+        # Without a copy, the times would keep all of the batch's text in memory.
+        times = np.array(batch["time"])
+        rows = pa.record_batch({"entity": batch["entity"].dictionary_encode(), "time": times, "split": codes})
+        for part, membership in _labelled(rows, batch, list(groups)):
+            parts.append(part)
+            memberships.append(membership)
+    if not sum(map(len, parts)):
+        why = "; ".join(f"{count:,} {reason}" for reason, count in (+provenance.left_out).items()) or "it has no rows"
+        raise UserError(f"{provenance.origin} is empty of events: {why}. Each row needs an entity, a time and a label.")
+    has_splits(sorted(splits, key=str), provenance.origin)
+
+    entities, names = (_in_order([part[column].dictionary for part in parts]) for column in ("entity", "label"))
+    if len(names[0]) > MAX_LABELS_READ:
+        raise UserError(
+            f"{provenance.origin} has {len(names[0]):,} different labels, and at most {MAX_LABELS_READ:,} are read. "
+            "Give a coarser column as --data.labels."
+        )
+    for n, part in enumerate(parts):
+        numbers = entities[1][n].take(part["entity"].indices), names[1][n].take(part["label"].indices)
+        parts[n] = pa.record_batch([*numbers, part["time"], part["split"]], ["sequence", "label_id", "time", "split"])
+    label_names = names[0].to_pylist()
+    return CodedRows(parts, entities[0], label_names, _groups_of(label_names, memberships, provenance))
+
+
+def _complete_rows(batch: pa.RecordBatch, table: PlainTable, label_columns: list[str]) -> pa.RecordBatch:
+    """Counts each other row once, by the first thing that it lacks."""
+    labelled = [_has_label(batch[column]) for column in label_columns]
+    needs = {"an entity": np.asarray(batch["entity"].is_valid()), "a time": np.asarray(batch["time"].is_valid())}
+    complete, left_out = np.ones(len(batch), bool), table.provenance.left_out
+    for lacks, present in (needs | {"a label": np.any(labelled, axis=0)}).items():
+        left_out[f"rows without {lacks}"] += int((complete & ~present).sum())
+        complete &= present
+    for group, present in zip(table.groups.values(), labelled, strict=False):
+        left_out[f"empty {group!r} cells, in rows that have other labels"] += int((complete & ~present).sum())
+    return batch if complete.all() else batch.filter(complete)
+
+
+def _has_label(cells: pa.Array) -> np.ndarray:
+    if pa.types.is_list(cells.type):
+        return np.asarray(pc.list_value_length(cells).fill_null(0)) > 0
+    return np.asarray(cells.is_valid())
+
+
+def _labelled(
+    rows: pa.RecordBatch, batch: pa.RecordBatch, columns: list[str]
+) -> Iterator[tuple[pa.RecordBatch, pa.Table]]:
+    """For each label column: `rows` with each of its labels, and its distinct pairs of label and group."""
+    for column in columns:
+        cells, part = batch[column], rows.append_column("group", batch[f"{column}_group"].dictionary_encode())
+        if pa.types.is_list(cells.type):
+            part, cells = part.take(pc.list_parent_indices(cells)), cells.flatten()
+        part = part.append_column("label", cells.dictionary_encode())
+        part = part.filter(cells.is_valid()) if cells.null_count else part
+        pairs = pa.table(part.select(["label", "group"])).drop_null().group_by(["label", "group"]).aggregate([])
+        yield part.drop_columns("group"), pairs.cast(pa.schema(dict.fromkeys(["label", "group"], pa.string())))
+
+
+def _in_order(dictionaries: list[pa.Array]) -> tuple[pa.Array, list[pa.Array]]:
+    """All their texts, sorted, and for each dictionary its texts' places there."""
+    texts = pa.chunked_array(dictionaries).unique().sort()
+    places = pc.index_in(pa.chunked_array(dictionaries), texts).combine_chunks()
+    ends = np.cumsum([len(dictionary) for dictionary in dictionaries])
+    return texts, [places[end - len(part) : end] for part, end in zip(dictionaries, ends, strict=True)]
+
+
+def _groups_of(labels: list[str], memberships: list[pa.Table], provenance: Provenance) -> list[str | None]:
+    pairs = pa.concat_tables(memberships).group_by(["label", "group"]).aggregate([])
+    groups: dict[str, str] = {}
+    for label, group in sorted(zip(pairs["label"].to_pylist(), pairs["group"].to_pylist(), strict=True)):
+        if groups.setdefault(label, group) != group:
+            raise UserError(
+                f"{provenance.origin}: label {label!r} is in groups {groups[label]!r} and {group!r}. "
+                "Give the two different names."
+            )
+    return [groups.get(label) for label in labels]

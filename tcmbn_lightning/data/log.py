@@ -1,0 +1,119 @@
+"""A source's events with all its labels, as the cache keeps them."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamkit.errors import UserError
+from streamkit.splits import Split
+from streamkit.tables import database
+from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows
+from tcmbn_lightning.data.events import Events, Indices, offsets_of
+from tcmbn_lightning.data.plain_table import PlainTable, Provenance
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.splitting import complete_splits, draw_lots
+
+MAX_LABELS = 10_000
+MAX_SEQUENCE_EVENTS = 2_000_000
+# DuckDB spills to a temporary folder past this, and each thread needs its share.
+DATABASE = {"memory_limit": "1800MB", "threads": str(min(pa.cpu_count(), 4))}
+
+
+@dataclass(frozen=True)
+class EventLog:
+    events: Events
+    schema: Schema
+    label_counts: Indices
+    """How many of the whole table's events hold each label."""
+    provenance: Provenance
+
+    def common_labels(self, least: int, most: int | None) -> list[int]:
+        """The labels of at least so many events, and of those the most frequent."""
+        ranked = np.argsort(-self.label_counts, kind="stable")[: most or None]
+        chosen = np.sort(ranked[self.label_counts[ranked] >= least])
+        if not len(chosen):
+            raise UserError(
+                f"No label is in {least:,} events of {self.provenance.origin}: the most frequent is in "
+                f"{self.label_counts.max():,}. Lower --data.min_label_count."
+            )
+        if len(chosen) > MAX_LABELS:
+            raise UserError(
+                f"{self.provenance.origin} has {len(chosen):,} different labels, and the limit is {MAX_LABELS:,}. "
+                "Use coarser labels, or leave out the rare ones with --data.max_labels or --data.min_label_count."
+            )
+        return chosen.tolist()
+
+    def packed(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        arrays = vars(self.events) | {"label_counts": self.label_counts}
+        entities = arrays.pop("entities").tolist()
+        return arrays, {"entities": entities, "schema": asdict(self.schema), "provenance": vars(self.provenance)}
+
+    @classmethod
+    def unpacked(cls, arrays: dict[str, Any], facts: dict[str, Any]) -> "EventLog":
+        label_counts, provenance = arrays.pop("label_counts"), Provenance(**facts["provenance"])
+        provenance.left_out = Counter(provenance.left_out)
+        events = Events(entities=np.array(facts["entities"], object), **arrays)
+        return cls(events, Schema(**facts["schema"]), label_counts, provenance)
+
+
+def to_log(coded: CodedRows, table: PlainTable, by_time: bool, split_seed: int, max_entities: int | None) -> EventLog:
+    """Group the rows into events and sequences, whatever their order, and split them. Uses up `coded.rows`."""
+    provenance = table.provenance
+    events = _to_events(coded, provenance.origin)
+    label_counts = np.bincount(events.label_ids, minlength=len(coded.labels))
+    if (lengths := events.lengths).max() > MAX_SEQUENCE_EVENTS:
+        raise UserError(
+            f"{provenance.origin}: entity {events.entities[lengths.argmax()]!r} has {lengths.max():,} events, and the "
+            f"limit is {MAX_SEQUENCE_EVENTS:,}. Give --data.resolution, or cut it into several entities."
+        )
+    if not (kept := lengths > 1).any():
+        raise UserError(
+            f"{provenance.origin}: no entity has events at two different times, so there is nothing to predict."
+        )
+    provenance.left_out["sequences of one event, which leave nothing to predict"] += int((~kept).sum())
+    if max_entities and (surplus := int(kept.sum()) - max_entities) > 0:
+        kept[np.flatnonzero(kept)[draw_lots(events.entities[kept], "sample") > max_entities]] = False
+        provenance.left_out[f"sequences outside a fixed sample of {max_entities:,} (--data.max_entities)"] += surplus
+    events = events.of_sequences(kept)
+    splits, notes = complete_splits(events, table.time_unit, by_time, split_seed)
+    provenance.notes += notes
+    schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
+    return EventLog(replace(events, splits=splits), schema, label_counts, provenance)
+
+
+def _to_events(coded: CodedRows, origin: str) -> Events:
+    sequence, times, label_ids, splits = _sorted_columns(coded.rows)
+    entities = coded.entities.to_numpy(zero_copy_only=False)
+    same_event = np.r_[False, (sequence[1:] == sequence[:-1]) & (times[1:] == times[:-1])]
+    if len(clashes := np.flatnonzero(same_event[1:] & (splits[1:] != splits[:-1]))):
+        split, other = sorted(Split(code).name.lower() for code in splits[clashes[0] :][:2])
+        raise UserError(
+            f"{origin}: an event of entity {entities[sequence[clashes[0]]]!r} has rows in both {split!r} and "
+            f"{other!r}. Rows of one entity and time are one event, so give them one split."
+        )
+    distinct = ~(same_event & np.r_[False, label_ids[1:] == label_ids[:-1]])
+    first = ~same_event
+    return Events(
+        entities=entities,
+        starts=offsets_of(np.bincount(sequence[first])),
+        times=times[first],
+        splits=splits[first],
+        label_starts=np.flatnonzero(np.append(first[distinct], True)),
+        label_ids=label_ids[distinct],
+    )
+
+
+def _sorted_columns(rows: list[pa.RecordBatch]) -> list[np.ndarray]:
+    """The rows pass through the sort a batch at a time, so that they are never in memory twice."""
+    names, schema, total = ["sequence", "time", "label_id", "split"], rows[0].schema, sum(map(len, rows))
+    columns, start = [np.empty(total, schema.field(name).type.to_pandas_dtype()) for name in names], 0
+    with database(**DATABASE | {"memory_limit": "1200MB"}) as db:
+        unsorted = db.from_arrow(pa.RecordBatchReader.from_batches(schema, (rows.pop() for _ in range(len(rows)))))
+        for batch in unsorted.order("sequence, time, label_id").to_arrow_reader(BATCH_ROWS):
+            for name, column in zip(names, columns, strict=True):
+                column[start : start + len(batch)] = batch[name]
+            start += len(batch)
+    return columns

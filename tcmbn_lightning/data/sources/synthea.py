@@ -1,0 +1,48 @@
+"""Synthea's simulated patients: each encounter with the conditions found and the medications given."""
+
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from streamkit.table_files import common_path, files_called, needed_file, one_file
+from streamkit.tables import first_row, read_table
+from streamkit.times import DAYS, parse_times
+from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.data.plain_table import PlainTable, Provenance
+from tcmbn_lightning.data.simulator import Shape
+
+
+class SyntheaData(EventsData):
+    """Synthea's CSV export, in today's layout or an older one. Without it, events simulated in its shape."""
+
+    set_name = "synthea"
+    raw_files = "conditions.csv and medications.csv, with or without encounters.csv"
+    simulated_shape = Shape(2500, 43, 300.0, {"condition": 130, "medication": 102}, one_of_each_group=False)
+
+    def read_raw(self, db: DuckDBPyConnection, files: list[Path]) -> PlainTable | None:
+        if not files_called(files, "conditions|medications"):
+            return None
+        paths = {group: needed_file(files, f"{group}s.csv") for group in ("condition", "medication")}
+        records = " UNION ALL ".join(self._records(db, path, group, "encounter") for group, path in paths.items())
+        if encounters := one_file(files, "encounters"):
+            own = self._records(db, encounters, "encounter", "id")
+            records += f" UNION ALL FROM ({own}) WHERE encounter IN (SELECT encounter FROM ({records}))"
+        db.execute(f"CREATE TABLE records AS {records}")
+        # A row's own start often differs from its encounter's, and one code's description can differ between rows.
+        query = """
+            SELECT entity, "group",
+                coalesce(min(start) FILTER ("group" = 'encounter') OVER visit, min(start) OVER visit) AS time,
+                coalesce(min(description) OVER (PARTITION BY "group", code), "group") || ' [' || code || ']' AS name,
+                if(min("group") OVER alike = max("group") OVER alike, name, name || ' (' || "group" || ')') AS label
+            FROM records
+            WINDOW visit AS (PARTITION BY entity, coalesce(encounter, start::VARCHAR)), alike AS (PARTITION BY code)"""
+        (patients,) = first_row(db, "SELECT count(DISTINCT entity) FROM records")
+        provenance = Provenance(f"synthea-{patients}-patients", str(common_path(list(paths.values()))))
+        provenance.notes.append("Synthea's patients are simulated.")
+        return PlainTable(query, DAYS, provenance)
+
+    def _records(self, db: DuckDBPyConnection, path: Path, group: str, encounter: str) -> str:
+        table = read_table(db, path, ["patient", encounter, "code"], ["description", "start", "date"])
+        timed, _ = parse_times(db, table, start := table.one_of("start", "date"), self.hparams["time_format"])
+        cells = f"patient AS entity, {encounter} AS encounter, {start} AS start, code, description"
+        return f"""SELECT {cells}, '{group}' AS "group" FROM {timed}"""
