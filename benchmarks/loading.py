@@ -55,6 +55,7 @@ def measured(loader: str, name: str, path: Path, cache: str) -> tuple[float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[2_600_000, 26_000_000])
+    parser.add_argument("--logs", nargs="+", choices=LOGS, default=LOGS)
     parser.add_argument("--once", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.once:
@@ -66,7 +67,7 @@ def main() -> None:
         return
     print_header("Log", "Rows", "Seconds", "Peak GB", "From the cache", "pandas' seconds", "pandas' GB", "Ratio")
     for rows in options.rows:
-        for name in LOGS:
+        for name in options.logs:
             with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
                 # A child process starts from its parent's peak memory, so this one must stay small.
                 path, _ = measured("write", name, Path(folder, str(rows)), cache)

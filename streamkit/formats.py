@@ -77,7 +77,7 @@ def _refusing(path: Path) -> Iterator[None]:
         cause = "\n".join(re.split(r"\n\s*Possible (?:fixes|Solution)|\n\n\n", str(error))[0][:500].splitlines()[:6])
         raise UserError(f"{path} cannot be read. {cause}\nRepair the file, or save it again.") from error
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.") from error
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, plain or gzipped, or as Parquet.") from error
 
 
 def _literal(path: Path) -> str:
@@ -108,7 +108,9 @@ def _open_json(db: DuckDBPyConnection, path: Path) -> Opened:
 def _as_text(kind: Any) -> str:
     if kind.id == "struct":
         return str(duckdb.struct_type({name: duckdb.sqltype("VARCHAR") for name, _ in kind.children}))
-    return {"list": "VARCHAR[]", "map": "MAP(VARCHAR, VARCHAR)"}.get(kind.id, "VARCHAR")
+    if kind.id == "list":
+        return f"{_as_text(kind.children[0][1])}[]"
+    return "MAP(VARCHAR, VARCHAR)" if kind.id == "map" else "VARCHAR"
 
 
 def _open_frame(db: DuckDBPyConnection, frame: Frame, wanted: Sequence[str]) -> Opened:
@@ -140,5 +142,6 @@ def _from_pandas(cells: pd.Series) -> pyarrow.Array:
 
 def _object_as_text(cell: object) -> str:
     if pd.api.types.is_list_like(cell):
-        return json.dumps([str(part) for part in cell if not pd.isna(part)])  # type: ignore[attr-defined]
+        parts = (part for part in cell if pd.isna(part) is not True)  # type: ignore[attr-defined]
+        return json.dumps([[] if pd.api.types.is_list_like(part) else str(part) for part in parts])
     return str(cell)

@@ -11,6 +11,7 @@ from streamkit.errors import UserError
 from streamkit.splits import SPLIT_NAMES
 
 PARQUET, JSON, PICKLE = (".parquet", ".pq"), (".json", ".jsonl", ".ndjson"), (".pkl", ".pickle")
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 KINDS = (".csv", ".tsv", *PARQUET, *JSON, *PICKLE)
 
 
@@ -22,13 +23,17 @@ def stem_of(path: Path) -> str:
     return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth, without hidden files and what Spark leaves under names that start with `_`."""
+    names = map(Path, glob.glob("**", root_dir=folder, recursive=True))
+    return [folder / name for name in names if "/_" not in f"/{name.as_posix()}" and (folder / name).is_file()]
+
+
 def find_files(path: Path) -> list[Path]:
-    """In a folder these are the tables at any depth, without the hidden ones and the marks that Spark leaves."""
     if path.is_file():
         return [path]
     if path.is_dir():
-        found = (path / name for name in glob.glob("**/[!_]*", root_dir=path, recursive=True))
-        files = [file for file in found if kind_of(file) in KINDS and file.is_file()]
+        files = [file for file in visible_files(path) if kind_of(file) in KINDS]
         fault = "holds no CSV, TSV, Parquet, JSON or pickle file"
     else:
         files = [Path(name) for name in glob.glob(str(path), recursive=True) if os.path.isfile(name)]
@@ -67,16 +72,26 @@ def needed_file(files: Sequence[Path], name: str, *patterns: str) -> Path:
 
 def split_in_name(name: str) -> str | None:
     """The split that a name such as `events_train.csv` or `dev/part-0.parquet` tells."""
-    return next((word for word in reversed(re.split("[^a-z]+", name.lower())) if word in SPLIT_NAMES), None)
+    return next(
+        (
+            word
+            for word in reversed(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+            if word in SPLIT_NAMES
+        ),
+        None,
+    )
 
 
 def columns_in_names(files: Sequence[Path]) -> list[dict[str, str]]:
-    """For each file, the cells that its path gives: folders called `column=value`, and the split if all name one."""
+    """For each file, the cells that its path gives: folders called `column=value`, and the split where any names one.
+
+    The split of a file that names none is its name, for the message that refuses it.
+    """
     root = common_path(files)
-    names = [file.relative_to(root) for file in files]
-    splits = [split_in_name(str(name)) for name in names]
+    names = [file.relative_to(root).as_posix() for file in files]
+    splits = [split_in_name(name) for name in names]
     return [
-        ({"split": str(split)} if all(splits) else {})
-        | {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)", name.parent.as_posix())}
+        ({"split": split or name} if any(splits) else {})
+        | {unquote(key): unquote(cell).replace(HIVE_NULL, "") for key, cell in re.findall("([^/=]+)=([^/]*)/", name)}
         for name, split in zip(names, splits, strict=True)
     ]

@@ -1,5 +1,6 @@
 """Users' tables, read into DuckDB as text."""
 
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -74,6 +75,7 @@ def read_table(
     required: Sequence[str],
     optional: Sequence[str] = (),
     lists: Sequence[str] = (),
+    ids: Sequence[str] = (),
     fix: str = "",
 ) -> TextTable:
     """Load the named columns of a data frame, or of one or more CSV, Parquet or JSON files.
@@ -83,6 +85,7 @@ def read_table(
 
     Args:
         lists: the columns that may hold lists, which become JSON.
+        ids: the columns that must match between files, where pandas may have saved one's 7 as 7.0.
         fix: what the message for a missing column asks for.
     """
     table, parts = _parts(source)
@@ -97,9 +100,15 @@ def read_table(
             for name, position in column_positions(origin, table.header, required, optional, fix).items():
                 _, cell, kind = columns[position]
                 if kind in OBJECTS or (kind in LISTS and name not in lists):
-                    raise UserError(f"{origin}: column {name!r} holds lists or objects. {ONE_A_ROW}")
+                    fields = [other for other in table.header if other.startswith(f"{table.header[position]}.")]
+                    advice = f"Name a field, as in {fields[0]}. " if fields and name in lists else ""
+                    raise UserError(f"{origin}: column {name!r} holds lists or objects. {advice}{ONE_A_ROW}")
                 cells[name] = tidied(f"to_json({cell}::VARCHAR[])::VARCHAR" if kind in LISTS else f"{cell}::VARCHAR")
             relation.select(", ".join(cells.values())).insert_into(table.name)
+        for column in map(quoted, ids):
+            own = f"rowid >= {table.first_rows[origin]} AND {column} NOT NULL"
+            if not first_row(db, rf"SELECT 1 FROM {table} WHERE {own} AND NOT {column} SIMILAR TO '-?\d+[.]0'"):
+                db.execute(f"UPDATE {table} SET {column} = {column}[:-3] WHERE {own}")
     db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required or names))}) IS NULL")
     return table
 
@@ -126,7 +135,8 @@ def column_names(given: str | Sequence[str]) -> list[str]:
     """A list of columns as it is typed: [a, b] or a,b."""
     if not isinstance(given, str):
         return list(given)
-    return [name for cell in given.strip("[] ").split(",") if (name := cell.strip(" '\""))]
+    inside = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", given)
+    return [name for cell in re.findall(r"""'[^']*'|"[^"]*"|[^,\s][^,]*""", inside) if (name := cell.strip(" '\""))]
 
 
 def quoted(name: str) -> str:
@@ -166,10 +176,12 @@ def _columns(relation: DuckDBPyRelation, header: list[str], constants: dict[str,
     """The name, expression and type of each column, of each field of an object, and of each constant."""
     columns: list[tuple[str, str, str]] = []
     for number, (name, kind) in enumerate(zip(header, relation.types, strict=False), 1):
-        columns.append((name, f"#{number}", kind.id))
-        for inner, inner_kind in kind.children if kind.id == "struct" else ():
-            cell = f"struct_extract(#{number}, {ConstantExpression(inner)})"
-            columns.append((f"{name}.{inner}", cell, inner_kind.id))  # type: ignore[union-attr]
+        item: Any = kind.children[0][1] if kind.id in LISTS else kind
+        columns.append((name, f"#{number}", item.id if item.id in OBJECTS else kind.id))
+        for inner, inner_kind in item.children if item.id == "struct" else ():
+            key = ConstantExpression(inner)
+            cell = f"(#{number})[{key}]" if kind.id == "struct" else f"[item[{key}] FOR item IN #{number}]"
+            columns.append((f"{name}.{inner}", cell, inner_kind.id if kind.id == "struct" else kind.id))
     absent = (name for name in constants if column_key(name) not in map(column_key, header))
     return columns + [(name, str(ConstantExpression(constants[name])), "varchar") for name in absent]
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamkit.errors import UserError
 from streamkit.formats import TICKS_A_DAY
 from streamkit.numbers import number_reading
-from streamkit.tables import TextTable, first_row, quoted
+from streamkit.tables import MISSING, TextTable, first_row, quoted
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
 SECONDS_A_DAY = TICKS_A_DAY["s"]
@@ -27,10 +27,10 @@ COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%
 YEARS = ("%y", "%Y")
 PLAIN_DATES = (
     *(f"%d.%m.{year}" for year in YEARS),
-    *(f"%d{gap}{month}{gap}{year}" for gap in " -" for month in ("%b", "%B") for year in YEARS),
+    *(f"%d{gap}{month}{gap}{year}" for gap in (" ", "-", "") for month in ("%b", "%B") for year in YEARS),
     *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
 )
-YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
+YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m")
 DAY_FIRST = tuple(f"%d{gap}%m{gap}{year}" for gap in "/-" for year in YEARS)
 MONTH_FIRST = tuple(f"%m{gap}%d{gap}{year}" for gap in "/-" for year in YEARS)
 
@@ -42,7 +42,7 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
         time_format: a `strptime` pattern, or "number" for numbers to be taken as they are. None detects.
     """
     where, text = f"{table.origin}: column {column!r}", f"cells.{quoted(column)}"
-    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {quoted(column)} NOT NULL) AS cells"
+    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {quoted(column)} NOT IN ({MISSING})) AS cells"
     numbers = f"SELECT 2 * count({_as_number(text)}) >= count(*) FROM (FROM {cells} LIMIT 1000) AS cells"
     joined, unit = "", DAYS
     if time_format or first_row(db, numbers)[0]:

@@ -51,6 +51,8 @@ def test_a_row_is_counted_once_however_many_label_columns_it_has():
         lambda basket: str(np.array(basket)),
         lambda basket: f"[{', '.join(basket)}]",
         lambda basket: "{" + ",".join(basket) + "}",
+        lambda basket: str(list(np.array(basket))),
+        lambda basket: f"c({json.dumps(basket)[1:-1]})" if len(basket) > 1 else basket[0],
         "|".join,
         "; ".join,
         ", ".join,
@@ -91,6 +93,57 @@ def test_a_separator_inside_names_is_kept_and_an_unclear_one_is_asked_about():
     assert loaded(pairs, label_separator="|").schema.labels == ["Oslo", "Rome"]
 
 
+def test_each_columns_separator_is_remembered(lightning):
+    baskets(["|".join(basket) for basket in BASKETS * 5]).assign(kind="Food|Dairy").to_csv("mine.csv")
+    fit = (
+        "fit",
+        "--config",
+        "events",
+        "--data.path",
+        "mine.csv",
+        "--data.labels",
+        "[label, kind]",
+        "--trainer.max_epochs=1",
+    )
+    run = lightning(*fit)
+    again = lightning("test", "--ckpt_path", run.folder / "best.ckpt")
+    assert (again.metrics["test/nll"], run.metrics["data/labels"]) == (run.metrics["test/nll"], 4)
+    assert lightning(*fit, "--data.label_separator", "|").metrics["data/labels"] == 5
+    whole = lightning("test", "--ckpt_path", run.folder / "best.ckpt", "--data.split_by", "Test")
+    assert "events that it was trained on may be scored" in whole.out
+    assert pd.read_csv(whole.folder / "test_labels.csv").support.max() == 19
+
+
+def test_a_list_of_objects_gives_a_named_field_and_is_never_taken_whole():
+    frame = baskets([[{"sku": label, "count": 1} for label in basket] for basket in BASKETS])
+    frame.to_json("orders.jsonl", orient="records", lines=True)
+    frame.to_parquet("orders.parquet")
+    frame.to_csv("orders.csv")
+    for name in ("orders.jsonl", "orders.parquet"):
+        assert as_rows(loaded_file(name, labels="label.sku")) == BASKET_ROWS
+    for source in ("orders.jsonl", "orders.parquet", "orders.csv", frame, baskets([[["a", "b"]], [["c"]]])):
+        with pytest.raises(UserError, match="objects"):
+            loaded_file(source)
+
+
+def test_marks_of_an_empty_cell_are_counted():
+    write_files({"r.csv": "entity,time,label\n1,1,NA\n1,2,x\n1,NA,x\n1,3,NULL\n1,4,nan\n"})
+    assert (data := loaded_file("r.csv")).left_out == {"rows without a time": 1, "rows without a label": 2}
+    assert data.schema.labels == ["NA", "x"]
+
+
+def test_ids_that_one_file_saved_as_floats_match_and_codes_do_not_change():
+    write_files({"log/a.csv": "entity,time,label\n7,1,250\n7,2,250.0\n", "log/b.csv": "entity,time,label\n7.0,3,1.0\n"})
+    assert as_rows(loaded_file("log")) == {("7", 1, "250"), ("7", 2, "250.0"), ("7", 3, "1")}
+
+
+def test_a_file_that_names_no_split_beside_those_that_do_is_refused():
+    write_files({f"log/{name}.csv": f"entity,time,label\n{name},1,x\n{name},2,x\n" for name in ("trainData", "later")})
+    with pytest.raises(UserError, match=r"holds 'later.csv'.*--data.split_by entity"):
+        loaded_file("log")
+    assert loaded_file("log", split_by="entity").counts()["data/sequences"] == 2
+
+
 def test_frames_equal_their_file_whatever_their_types():
     frame = pd.DataFrame({"entity": [7, 7, 7], "time": pd.date_range("2024-01-01", periods=3), "label": list("xyx")})
     frames = [
@@ -118,9 +171,13 @@ def test_json_keeps_ids_and_dates_as_they_are_written():
 def test_a_folder_or_a_glob_is_one_table_whose_dates_are_read_together():
     parts = {"a.csv": "entity,time,label\n1,02/01/1970,x\n", "sub/b.tsv.gz": "LABEL\tTime\tentity\ny\t13/01/1970\t1\n"}
     write_files(
-        {f"log/{name}": text for name, text in (parts | {"_SUCCESS": "", "c.csv": "", "README.md": "Hi"}).items()}
+        {
+            f"log/{name}": text
+            for name, text in (parts | {"_temporary/d.csv": "?", "c.csv": "", "README.md": "Hi"}).items()
+        }
     )
     assert as_rows(loaded_file("log")) == as_rows(loaded_file("log/**/[ab].*")) == {("1", 1, "x"), ("1", 12, "y")}
+    assert "1 other files are not read as events, such as README.md" in said(loaded_file("log"))
     write_files({"log/d.csv": "entity,time,label\n1,14/01/1970,x\n1,soon,x\n"})
     with pytest.raises(UserError, match=r"d.csv: column 'time', data row 2: cannot read 'soon'"):
         loaded_file("log")

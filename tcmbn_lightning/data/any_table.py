@@ -10,8 +10,8 @@ from streamkit.errors import UserError
 from streamkit.formats import Frame
 from streamkit.tables import quoted, read_table
 from streamkit.times import parse_times
-from tcmbn_lightning.data.label_lists import WHOLE, read_lists
-from tcmbn_lightning.data.plain_table import PlainTable, Provenance
+from tcmbn_lightning.data.label_lists import read_lists
+from tcmbn_lightning.data.plain_table import NO_LABEL, PlainTable, Provenance
 
 NAME_THE_COLUMNS = "Name the table's own columns with --data.entity COL --data.time COL --data.labels '[COL, ...]'."
 
@@ -48,11 +48,13 @@ def read_any_table(
     provenance: Provenance,
     columns: Columns,
     time_format: str | None,
-    separator: str | None,
+    separator: str | dict[str, str] | None,
     fix: str,
 ) -> PlainTable:
     """One label column gives its values as names. Several give a group each, and names of the form COLUMN=VALUE."""
-    table = read_table(db, source, columns.required, columns.optional, columns.labels, fix)
+    ids = [columns.entity, *columns.labels] if isinstance(source, list) and len(source) > 1 else []
+    fix += "\n--data.split_by takes entity, time, test or a column." if columns.split else ""
+    table = read_table(db, source, columns.required, columns.optional, columns.labels, ids, fix)
     timed, unit = parse_times(db, table, columns.time, time_format)
     roles = {"entity": columns.entity, "time": columns.time, "split": columns.split}
     roles |= {name: name for name in columns.optional}
@@ -60,13 +62,12 @@ def read_any_table(
     joins, groups = "", dict[str, str]()
     for number, column in enumerate(columns.labels):
         prefix, role = (f"{column}=", f"label{number}") if len(columns.labels) > 1 else ("", "label")
-        lists, found = read_lists(db, table, column, separator, prefix)
+        own = separator.get(column) if isinstance(separator, dict) else separator
+        lists = read_lists(db, table, column, own, prefix, provenance)
         cell = f"rows.{quoted(column)}"
-        cells[role] = f"{lists}.names" if lists else f"{ConstantExpression(prefix)} || {cell}" if prefix else cell
+        named = f"{ConstantExpression(prefix)} || if({cell} NOT IN ({NO_LABEL}), {cell}, NULL)"
+        cells[role] = f"{lists}.names" if lists else named if prefix else cell
         joins += f" LEFT JOIN {lists} ON {cell} = {lists}.cell" if lists else ""
         groups |= {role: column} if prefix else {}
-        if found and not separator:
-            provenance.defaults["label_separator"] = found
-            provenance.notes.append(f"{column!r} is split at {found!r}; --data.label_separator {WHOLE} keeps it whole")
     selected = ", ".join(f"{cell} AS {quoted(role)}" for role, cell in cells.items())
     return PlainTable(f"SELECT {selected} FROM {timed} AS rows {joins}", unit, provenance, groups)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from duckdb import ConstantExpression, DuckDBPyConnection
+from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.errors import UserError
 from streamkit.splits import SPLIT_NAMES, has_splits
 from streamkit.tables import MISSING
-from tcmbn_lightning.data.plain_table import PlainTable, Provenance
+from tcmbn_lightning.data.plain_table import NO_LABEL, PlainTable, Provenance
 
 BATCH_ROWS = 2**20
 MAX_LABELS_READ = 1_000_000
@@ -34,7 +34,9 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
     split = "lower(split)" if with_splits and "split" in relation.columns else "NULL::VARCHAR"
     group = '"group"' if "group" in relation.columns else "NULL::VARCHAR"
     groups = {column: str(ConstantExpression(name)) for column, name in table.groups.items()} or {"label": group}
-    labels = ", ".join(f"{column}, {group} AS {column}_group" for column, group in groups.items())
+    labels = ", ".join(
+        f"{_label(column, relation)} AS {column}, {group} AS {column}_group" for column, group in groups.items()
+    )
     # Taken as a name, a mark for an unknown id would pool strangers into one sequence.
     entity = f"if(entity NOT IN ('NaN', 'nan', {MISSING}), entity, NULL)"
     relation = relation.select(f"{entity} AS entity, time::DOUBLE AS time, {split} AS split, {labels}")
@@ -54,7 +56,7 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
     if not sum(map(len, parts)):
         why = "; ".join(f"{count:,} {reason}" for reason, count in (+provenance.left_out).items()) or "it has no rows"
         raise UserError(f"{provenance.origin} is empty of events: {why}. Each row needs an entity, a time and a label.")
-    has_splits(sorted(splits, key=str), provenance.origin)
+    has_splits(sorted(splits, key=str), provenance.origin, "name every file so, or give --data.split_by entity")
 
     entities, names = (_in_order([part[column].dictionary for part in parts]) for column in ("entity", "label"))
     if len(names[0]) > MAX_LABELS_READ:
@@ -67,6 +69,11 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
         parts[n] = pa.record_batch([*numbers, part["time"], part["split"]], ["sequence", "label_id", "time", "split"])
     label_names = names[0].to_pylist()
     return CodedRows(parts, entities[0], label_names, _groups_of(label_names, memberships, provenance))
+
+
+def _label(column: str, relation: DuckDBPyRelation) -> str:
+    is_text = relation.select(column).types[0].id == "varchar"
+    return f"if({column} NOT IN ({NO_LABEL}), {column}, NULL)" if is_text else column
 
 
 def _complete_rows(batch: pa.RecordBatch, table: PlainTable, label_columns: list[str]) -> pa.RecordBatch:
@@ -117,6 +124,6 @@ def _groups_of(labels: list[str], memberships: list[pa.Table], provenance: Prove
         if groups.setdefault(label, group) != group:
             raise UserError(
                 f"{provenance.origin}: label {label!r} is in groups {groups[label]!r} and {group!r}. "
-                "Give the two different names."
+                "Give the two different names, or rename the column `group` if it is not the label's."
             )
     return [groups.get(label) for label in labels]

@@ -8,10 +8,10 @@ from duckdb import DuckDBPyConnection
 import streamkit
 from streamkit.cache import CacheEntry
 from streamkit.data_folder import absolute, data_folder
-from streamkit.errors import UserError
+from streamkit.errors import UserError, require
 from streamkit.formats import FRAME, Frame
 from streamkit.interfaces import StreamData
-from streamkit.table_files import PICKLE, common_path, find_files, kind_of, stem_of
+from streamkit.table_files import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
 from streamkit.tables import database
 from tcmbn_lightning.data.any_table import NAME_THE_COLUMNS, Columns, read_any_table
 from tcmbn_lightning.data.coded_rows import code_rows
@@ -22,7 +22,7 @@ from tcmbn_lightning.data.simulator import Shape, simulated_table
 from tcmbn_lightning.data.tpp_formats import read_sequences, sequence_files
 
 SMALLEST_CACHED = 10**6
-SPLIT_RULES = ("entity", "time")
+SPLIT_RULES = ("entity", "time", "test")
 APPLIED_AFTER_THE_CACHE = ("batch_size", "q", "window", "min_label_count", "max_labels")
 
 
@@ -88,7 +88,7 @@ class LogLoader(StreamData):
                 table = rounded(table, self.hparams["resolution"])
             coded = code_rows(db, table, with_splits=split_by not in SPLIT_RULES)
         max_entities = self._setting("max_entities", table.provenance)
-        return to_log(coded, table, split_by == "time", self.hparams["split_seed"], max_entities)
+        return to_log(coded, table, split_by, self.hparams["split_seed"], max_entities)
 
     def _plain_table(self, db: DuckDBPyConnection, files: list[Path]) -> PlainTable:
         settings, provenance = self.hparams, Provenance("frame", FRAME)
@@ -98,10 +98,15 @@ class LogLoader(StreamData):
                 return table
             path = Path(settings["path"] or common_path(files))
             provenance = Provenance(stem_of(path if path.exists() else common_path(files)), str(path))
-            if sequences := sequence_files(files):
+            sequences = sequence_files(files)
+            files = sequences or [file for file in files if kind_of(file) not in PICKLE]
+            if path.is_dir() and (unread := sorted(set(visible_files(path)) - set(files))):
+                provenance.notes.append(f"{len(unread):,} other files are not read as events, such as {unread[0].name}")
+            if sequences:
+                require(not split, "--data.split_by", split, "entity, time or test for these files")
                 return read_sequences(db, sequences, provenance)
         columns = Columns(settings["entity"], settings["time"], settings["labels"] or ["label"], split)
-        source = [file for file in files if kind_of(file) not in PICKLE] if self._frame is None else self._frame
+        source = files if self._frame is None else self._frame
         fix = NAME_THE_COLUMNS + (f"\nThe data set's own files are {self.raw_files}." if self.raw_files else "")
         return read_any_table(
             db, source, provenance, columns, settings["time_format"], settings["label_separator"], fix

@@ -59,7 +59,9 @@ class EventLog:
         return cls(events, Schema(**facts["schema"]), label_counts, provenance)
 
 
-def to_log(coded: CodedRows, table: PlainTable, by_time: bool, split_seed: int, max_entities: int | None) -> EventLog:
+def to_log(
+    coded: CodedRows, table: PlainTable, split_by: str | None, split_seed: int, max_entities: int | None
+) -> EventLog:
     """Group the rows into events and sequences, whatever their order, and split them. Uses up `coded.rows`."""
     provenance = table.provenance
     events = _to_events(coded, provenance.origin)
@@ -78,7 +80,7 @@ def to_log(coded: CodedRows, table: PlainTable, by_time: bool, split_seed: int, 
         kept[np.flatnonzero(kept)[draw_lots(events.entities[kept], "sample") > max_entities]] = False
         provenance.left_out[f"sequences outside a fixed sample of {max_entities:,} (--data.max_entities)"] += surplus
     events = events.of_sequences(kept)
-    splits, notes = complete_splits(events, table.time_unit, by_time, split_seed)
+    splits, notes = complete_splits(events, table.time_unit, split_by, split_seed)
     provenance.notes += notes
     schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
     return EventLog(replace(events, splits=splits), schema, label_counts, provenance)

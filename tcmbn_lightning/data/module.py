@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from streamkit.data_folder import absolute
+from streamkit.delimited import column_key
 from streamkit.errors import UserError, require
 from streamkit.formats import Frame
 from streamkit.splits import Split
 from streamkit.tables import column_names
-from streamkit.times import AS_GIVEN
+from streamkit.times import AS_GIVEN, shown_times
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.groups import choose_q
@@ -39,10 +40,11 @@ class EventsData(LogLoader):
         entity: The column that says whose event a row is.
         time: The column of dates or numbers.
         labels: The column of labels, or several as in [action, coin]. Left open, it is `label`.
-        label_separator: What stands between several labels in one cell, or 'none'. Needed only where that is unclear.
+        label_separator: What stands between several labels in one cell, or 'none': for all label columns, or by
+            column. Needed only where that is unclear.
         resolution: Round times down, so that the rows of a period are one event: day, week, month, 6h, or a number.
-        split_by: 'entity', 'time', or a column of train, val and test. Left open, a column called split is used if
-            there is one, or else the entity.
+        split_by: 'entity', 'time', a column of train, val and test, or 'test' to score everything. Left open, a
+            column called split is used if there is one, or else the entity.
         min_label_count: Leave out labels that are in fewer events than this.
         max_labels: Keep only this many labels, the most frequent. 0 keeps all, as do most sources when it is open.
         max_entities: Keep only a fixed sample of this many. 0 keeps all, as do most sources when it is open.
@@ -63,7 +65,7 @@ class EventsData(LogLoader):
         entity: str = "entity",
         time: str = "time",
         labels: str | list[str] | None = None,
-        label_separator: str | None = None,
+        label_separator: str | dict[str, str] | None = None,
         resolution: float | str | None = None,
         split_by: str | None = None,
         min_label_count: int = 1,
@@ -81,15 +83,21 @@ class EventsData(LogLoader):
         if resolution is not None:
             read_resolution(resolution)
         is_path = isinstance(path, str | os.PathLike | None)
-        require(is_path or hasattr(path, "__arrow_c_stream__"), "path", type(path), "a path or a data frame")
+        require(
+            is_path or hasattr(path, "__arrow_c_stream__"),
+            "path",
+            type(path),
+            "a path, or a data frame that is not lazy",
+        )
         self._frame = None if is_path else path  # type: ignore[assignment]
         self.hparams["path"] = absolute(path) if is_path else None  # type: ignore[arg-type]
+        self.hparams["split_by"] = split_by and column_key(split_by)
         self.hparams["labels"] = column_names(labels or []) or None
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "events"):
             self._log = log = self._load()
-            self.edition, self._origin = log.provenance.edition, log.provenance.origin
+            self.edition, self._origin, self.notes = log.provenance.edition, log.provenance.origin, log.provenance.notes
             # So that a checkpoint reads a later file's cells in the same way.
             self.hparams["label_separator"] = self._setting("label_separator", log.provenance)
             common = log.common_labels(self.hparams["min_label_count"], self._setting("max_labels", log.provenance))
@@ -151,7 +159,8 @@ class EventsData(LogLoader):
     def describe(self) -> list[str]:
         counts = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
         splits = ", ".join(f"{len(set(self._windows[split][:, ORIGIN])):,} {split.name.lower()}" for split in Split)
-        lines = [f"{counts}; times in {self.schema.time_unit}", f"sequences by split: {splits}"]
+        first, last = shown_times([self.events.times.min(), self.events.times.max()], self.schema.time_unit)
+        lines = [counts, f"times from {first} to {last}, in {self.schema.time_unit}", f"sequences by split: {splits}"]
         if long := np.count_nonzero(self.events.lengths > (window := self.hparams["window"])):
             lines.append(
                 f"{long:,} sequences of over {window:,} events are read in overlapping windows (--data.window)"
@@ -161,7 +170,7 @@ class EventsData(LogLoader):
         lines += [f"left out: {count:,} {reason}" for reason, count in self.left_out.items()]
         return [
             f"Data: {self.edition}, from {self._origin}",
-            *(f"  {line}" for line in lines + self._log.provenance.notes),
+            *(f"  {line}" for line in lines + self.notes),
         ]
 
     def _use_labels(self, labels: list[str], groups: list[str | None], reason: str = "") -> None:

@@ -2,6 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
+
+# What exports write in an empty cell, as SQL. NA, N/A and None may be real labels.
+NO_LABEL = r"'NULL', 'null', 'NaN', 'nan', '#N/A', '<NA>', '\N'"
 
 
 @dataclass
@@ -14,7 +18,7 @@ class Provenance:
     left_out: Counter[str] = field(default_factory=Counter)
     """Counts by reason, worded to follow the number."""
     notes: list[str] = field(default_factory=list)
-    defaults: dict[str, int | str] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)
     """What this source gives the settings that the user has left open."""
 
 

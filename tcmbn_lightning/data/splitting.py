@@ -13,12 +13,14 @@ from tcmbn_lightning.data.events import Events, Indices
 Splits = NDArray[np.int8]
 
 
-def complete_splits(events: Events, time_unit: str, by_time: bool, seed: int) -> tuple[Splits, list[str]]:
+def complete_splits(events: Events, time_unit: str, split_by: str | None, seed: int) -> tuple[Splits, list[str]]:
     """Each event's split, and notes: 60/20/20, or the table's own with a quarter of train as val if it has none.
 
     The cut is in time where that is asked for, or where there are too few entities to give each split one.
     """
-    splits, shares = events.splits.copy(), {}
+    if split_by == "test":
+        return np.full_like(events.splits, Split.TEST), []
+    splits, shares, by_time = events.splits.copy(), {}, split_by == "time"
     if splits[0] == NO_SPLIT:
         splits[:], shares[Split.TEST] = Split.TRAIN, 1 / 5
     if not (splits == Split.VAL).any():

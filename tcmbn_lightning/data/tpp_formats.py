@@ -15,7 +15,16 @@ from streamkit.errors import UserError
 from streamkit.formats import read_text
 from streamkit.pickles import read_pickle
 from streamkit.splits import SPLIT_NAMES
-from streamkit.table_files import JSON, PICKLE, common_path, kind_of, split_in_name, stem_of
+from streamkit.table_files import (
+    JSON,
+    PICKLE,
+    columns_in_names,
+    common_path,
+    files_called,
+    kind_of,
+    split_in_name,
+    stem_of,
+)
 from streamkit.times import AS_GIVEN
 from tcmbn_lightning.data.events import offsets_of
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
@@ -31,23 +40,22 @@ LAYOUTS = (
 
 def sequence_files(files: Sequence[Path]) -> list[Path]:
     """Those in one of these formats. Where a set is there both as pickles and as JSON, the pickles."""
-    tables = [file for file in files if kind_of(file) not in (*PICKLE, *JSON)]
-    found = [file for file in files if kind_of(file) in PICKLE] or [
-        file
-        for file in files
-        if kind_of(file) in JSON and file.stat().st_size and SEQUENCES_IN_JSON.search(read_text(file, 2**16))
-    ]
-    return [file for file in found if split_in_name(file.name)] or ([] if tables else found)
+    pickles = [file for file in files if kind_of(file) in PICKLE]
+    texts = [file for file in files if kind_of(file) in JSON and file.stat().st_size]
+    found = files_called(pickles, "|".join(SPLIT_NAMES))
+    found = found or [file for file in texts if SEQUENCES_IN_JSON.search(read_text(file, 2**16))]
+    # Beside tables, a pickle of another name is more likely a model.
+    return found or (pickles if len(pickles) == len(files) else [])
 
 
 def read_sequences(db: DuckDBPyConnection, files: Sequence[Path], provenance: Provenance) -> PlainTable:
-    if len(folders := sorted({file.parent for file in files})) > 1:
-        raise UserError(f"{provenance.origin} holds {len(folders)} sets of sequences. Give one, such as {folders[0]}.")
+    if len({(file.parent if not split_in_name(file.parent.name) else file.parent.parent) for file in files}) > 1:
+        raise UserError(f"{provenance.origin} holds several sets of sequences. Give one, such as {files[0].parent}.")
     parts = []
-    for file in files:
+    for file, cells in zip(files, columns_in_names(files), strict=True):
         try:
             names = _label_names(file.parent)
-            parts += [_rows(sequences, split, file, names) for split, sequences in _by_split(file, len(files) > 1)]
+            parts += [_rows(sequences, split, file, names) for split, sequences in _by_split(file, cells.get("split"))]
         except UserError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
@@ -61,9 +69,8 @@ def read_sequences(db: DuckDBPyConnection, files: Sequence[Path], provenance: Pr
     return PlainTable("FROM sequences", AS_GIVEN, provenance)
 
 
-def _by_split(file: Path, among_others: bool) -> Iterator[tuple[str | None, Any]]:
-    """A lone file is a whole data set, unless it holds several splits."""
-    named = split_in_name(file.name) if among_others else None
+def _by_split(file: Path, named: str | None) -> Iterator[tuple[str | None, Any]]:
+    """`named` is what the file's path tells. A lone file is split anew, unless it holds several splits."""
     content = read_pickle(file) if kind_of(file) in PICKLE else _json(file)
     if not isinstance(content, Mapping):
         yield named, content

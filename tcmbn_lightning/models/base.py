@@ -28,6 +28,8 @@ from tcmbn_lightning.nn.frequency import PersonalFrequency
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 
+RESPLIT = "The split is not the checkpoint's, so events that it was trained on may be scored."
+
 
 class EventModel(StreamModel):
     """An encoder and a head, made once the data or a checkpoint has said what the labels are.
@@ -129,6 +131,10 @@ class EventModel(StreamModel):
                 f"The checkpoint was trained on {trained_on}, but the data found here is {data.edition}.\n"
                 "Set TCMBN_DATA as it was for the fit, or give --data.path."
             )
+        before = checkpoint["settings"]["data"]["init_args"]
+        resplit = any(before.get(name) != data.hparams[name] for name in ("split_by", "split_seed", "max_entities"))
+        if resplit and before["path"] == data.hparams["path"] and RESPLIT not in data.notes:
+            data.notes.append(RESPLIT)
         schema = Schema(**checkpoint["schema"])
         data.use_labels_of(schema, training)
         data.check_time_unit(schema)

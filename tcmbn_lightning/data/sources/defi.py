@@ -41,7 +41,7 @@ class DefiData(EventsData):
     simulated_shape = Shape(5000, 27, 2.0, {"action": 5, "coin": 34}, one_of_each_group=True)
 
     def read_raw(self, db: DuckDBPyConnection, files: list[Path]) -> PlainTable | None:
-        if log := [file for file in files if file.parent.name in (BY_ACTION, BY_COIN)]:
+        if log := [file for file in files if file.parent.name.lower() in (BY_ACTION.lower(), BY_COIN.lower())]:
             if len({file.parent.name for file in log}) == 1:
                 raise UserError(f"{common_path(log)} is half of the Aave log, which has {BY_ACTION}/ and {BY_COIN}/.")
             layouts, parts = ["aave-v2"], [self._log_file(db, file) for file in log]
@@ -71,8 +71,8 @@ class DefiData(EventsData):
 
     def _log_file(self, db: DuckDBPyConnection, path: Path) -> str:
         """The file's name gives either the action or the coin."""
-        named, by_coin = stem_of(path).removesuffix("_update"), path.parent.name == BY_COIN
-        column = "type" if by_coin else "collateralReserve" if named == "liquidationCall" else "reserve"
+        named, by_coin = stem_of(path).removesuffix("_update"), path.parent.name.lower() == BY_COIN.lower()
+        column = "type" if by_coin else "collateralReserve" if named.lower() == "liquidationcall" else "reserve"
         action, coin = (column, ConstantExpression(named)) if by_coin else (ConstantExpression(named), column)
         table = read_table(db, path, ["id", "user", "timestamp", column])
         timed, _ = parse_times(db, table, "timestamp", self.hparams["time_format"])

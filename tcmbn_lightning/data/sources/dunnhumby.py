@@ -5,9 +5,10 @@ from pathlib import Path
 
 from duckdb import ConstantExpression, DuckDBPyConnection
 
+from streamkit.errors import UserError
 from streamkit.table_files import common_path, files_called, needed_file
-from streamkit.tables import quoted, read_table
-from streamkit.times import DAYS, parse_times
+from streamkit.tables import first_row, quoted, read_table
+from streamkit.times import parse_times
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 
@@ -33,12 +34,18 @@ class DunnhumbyData(EventsData):
             return None
         paths = needed_file(files, "transaction_data.csv", *TRANSACTIONS), needed_file(files, "product.csv", *PRODUCTS)
         columns = self.hparams["labels"] or ["department"]
-        products = read_table(db, paths[1], ["product_id", *columns], fix="Give its columns as --data.labels.")
+        products = read_table(
+            db, paths[1], ["product_id", *columns], ids=["product_id"], fix="Give its columns as --data.labels."
+        )
         lines = read_table(
-            db, paths[0], ["product_id"], ["household_key", "household_id", "day", "transaction_timestamp"]
+            db,
+            paths[0],
+            ["product_id"],
+            ["household_key", "household_id", "day", "transaction_timestamp"],
+            ids=["product_id"],
         )
         household, time = lines.one_of("household_key", "household_id"), lines.one_of("day", "transaction_timestamp")
-        timed, _ = parse_times(db, lines, time, self.hparams["time_format"])
+        timed, unit = parse_times(db, lines, time, self.hparams["time_format"])
 
         groups = {f"label{n}": column for n, column in enumerate(columns)} if len(columns) > 1 else {}
         cells = {column: f"coalesce(product.{quoted(column)}, 'UNKNOWN')" for column in columns}
@@ -48,4 +55,9 @@ class DunnhumbyData(EventsData):
             FROM {timed} AS line LEFT JOIN {products} AS product ON line.product_id = product.product_id"""
         provenance = Provenance(f"dunnhumby-{'two' if time == 'day' else 'one'}-year", str(common_path(paths)))
         provenance.defaults = {"max_labels": DEPARTMENTS} if columns[0].lower() == "department" and not groups else {}
-        return PlainTable(query, DAYS, provenance, groups)
+        listed = f"SELECT count(*), countif(product_id IN (SELECT product_id FROM {products})) FROM {lines}"
+        total, known = first_row(db, listed)
+        if (unknown := total - (known or 0)) > total / 2:
+            raise UserError(f"{paths[1]} lacks the product of {unknown:,} of {total:,} lines. Give the edition's own.")
+        provenance.notes += [f"{unknown:,} lines whose product is not in {paths[1].name} are UNKNOWN"] * bool(unknown)
+        return PlainTable(query, unit, provenance, groups)

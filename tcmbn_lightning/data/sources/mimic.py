@@ -30,9 +30,9 @@ class MimicData(EventsData):
         if not files_called(files, "admissions|diagnoses_icd"):
             return None
         paths = needed_file(files, "ADMISSIONS.csv"), needed_file(files, "DIAGNOSES_ICD.csv")
-        admissions = read_table(db, paths[0], ["subject_id", "hadm_id", "admittime"])
+        admissions = read_table(db, paths[0], ["subject_id", "hadm_id", "admittime"], ids=["hadm_id"])
         timed, _ = parse_times(db, admissions, "admittime", self.hparams["time_format"])
-        diagnoses = read_table(db, paths[1], ["hadm_id"], ["icd9_code", "icd_code", "icd_version"])
+        diagnoses = read_table(db, paths[1], ["hadm_id"], ["icd9_code", "icd_code", "icd_version"], ids=["hadm_id"])
         is_third = (code := diagnoses.one_of("icd9_code", "icd_code")) == "icd9_code"
         is_icd10 = "false" if is_third else f"coalesce(starts_with({diagnoses.one_of('icd_version')}, '10'), false)"
         db.execute(f"CREATE VIEW coded AS SELECT *, upper({code}) AS code, {is_icd10} AS is_icd10 FROM {diagnoses}")
@@ -48,9 +48,11 @@ class MimicData(EventsData):
         provenance.left_out[f"diagnoses whose code has no CCS group, such as {example!r}"] = count
         undiagnosed = f"SELECT count(*) FROM {admissions} ANTI JOIN coded USING (hadm_id)"
         provenance.left_out["admissions without a diagnosis"] = first_row(db, undiagnosed)[0]
+        unadmitted = f"SELECT count(*) FROM grouped ANTI JOIN {admissions} USING (hadm_id) WHERE NOT ({unmapped})"
+        provenance.left_out["diagnoses whose hadm_id is not among the admissions"] = first_row(db, unadmitted)[0]
         query = f"""
             SELECT subject_id AS entity, admittime AS time, label
-            FROM grouped LEFT JOIN {timed} USING (hadm_id) WHERE NOT ({unmapped})"""
+            FROM grouped JOIN {timed} USING (hadm_id) WHERE NOT ({unmapped})"""
         return PlainTable(query, DAYS, provenance)
 
 
