@@ -16,7 +16,7 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 	@touch $@
 
 demo: setup  ## Train on a year of Dunnhumby's shopping baskets, which the install brings
-	$(BIN)/lightning fit --config tcmbn_dunnhumby --trainer.max_epochs 20
+	$(BIN)/lightning fit --config tcmbn_dunnhumby --config models/tcmbn_plus --trainer.max_epochs 25
 
 data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='defi synthea' chooses
 	$(BIN)/lightning download $(SETS)
@@ -40,8 +40,8 @@ bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 millio
 bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.tensors $(if $(PEER),--peer '$(PEER)')
 
-accuracy: setup  ## Train to the early stop on $TCMBN_DATA/splits with three seeds
-	$(BIN)/python -m benchmarks.accuracy
+accuracy: setup  ## Train to the early stop on $TCMBN_DATA with three seeds; ARGS='--help' lists options
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 reproduce-sftl: setup  ## Five folds of SFTL and its baselines on $TCMBN_DATA/tensors; ARGS='--help' lists options
 	$(BIN)/python -m sftl_lightning.experiments.reproduce $(ARGS)

@@ -1,21 +1,56 @@
-"""Test scores at the paper's settings, trained to the early stop. Prints the table in docs/performance.md."""
+"""Test scores with each model's defaults, on one thread. Prints the tables in docs/performance.md."""
 
+import argparse
 import sys
+from itertools import count
+from pathlib import Path
+from statistics import mean
+from typing import Any
 
 from benchmarks.fits import NAMES, fit, print_header, print_row, split_file
 
 SEEDS = (0, 1, 2)
-COLUMNS = {"test/auc": ".4f", "test/f1": ".4f", "fit/best_epoch": "d", "fit/seconds": ".0f"}
+MODELS = {"tcmbn_plus": ("--config", "models/tcmbn_plus"), "tcmbn": ()}
+AUTHORS_AUC = {"defi": 0.868, "dunnhumby": 0.675, "synthea": 0.756}
+
+
+def seconds_to_pass(name: str, model: str, seed: int) -> float:
+    """Of the shortest fit whose test AUC passes the authors' final one."""
+    for epochs in count(1):
+        options = *MODELS[model], f"--seed_everything={seed}", f"--trainer.max_epochs={epochs}"
+        run = fit(f"tcmbn_{name}", split_file(name), *options)
+        if run["test/auc"] > AUTHORS_AUC[name] or run["fit/epochs_run"] < epochs:
+            return run["fit/seconds"] if run["test/auc"] > AUTHORS_AUC[name] else float("inf")
+
+
+def print_scores(name: str, runs: list[dict[str, Any]]) -> None:
+    def summary(key: str) -> str:
+        scores = [run[key] for run in runs]
+        return f"{mean(scores):.4f} ({min(scores):.4f} to {max(scores):.4f})"
+
+    baseline = " / ".join(f"{mean(run[key] for run in runs):.4f}" for key in ("baseline/auc", "baseline/f1"))
+    print_row(name, summary("test/auc"), summary("test/f1"), f"{max(run['wall_seconds'] for run in runs):.0f}", baseline)
 
 
 def main() -> None:
-    if missing := [str(split_file(name)) for name in NAMES if not split_file(name).exists()]:
-        sys.exit(f"Missing {', '.join(missing)}. Set TCMBN_DATA to the folder that holds splits/.")
-    print_header("Data", "AUC by seed", "F1 by seed", "Best epoch", "Seconds", "Personal frequency, AUC / F1")
-    for name in NAMES:
-        runs = [fit(f"tcmbn_{name}", split_file(name), "--seed_everything", str(seed)) for seed in SEEDS]
-        cells = [", ".join(format(run[key], spec) for run in runs) for key, spec in COLUMNS.items()]
-        print_row(name, *cells, f"{runs[0]['baseline/auc']:.4f} / {runs[0]['baseline/f1']:.4f}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=MODELS, default="tcmbn_plus")
+    parser.add_argument("--sets", nargs="+", choices=[*NAMES, "pm", "hm"], default=[*NAMES, "pm", "hm"])
+    parser.add_argument("--race", action="store_true", help="time the shortest fit that passes the authors' AUC")
+    options = parser.parse_args()
+    tables = {name: split_file(name) if name in NAMES else split_file(name).parents[1] / "pm_hm" for name in options.sets}
+    if missing := [str(table) for table in tables.values() if not Path(table).exists()]:
+        sys.exit(f"Missing {', '.join(missing)}. Set TCMBN_DATA to the folder that holds them.")
+    if options.race:
+        print_header("Data", "Seconds by seed")
+        for name in filter(AUTHORS_AUC.get, tables):
+            print_row(name, ", ".join(f"{seconds_to_pass(name, options.model, seed):.1f}" for seed in SEEDS))
+        return
+    print_header("Data", "AUC (range)", "F1 (range)", "Longest command, s", "Personal frequency, AUC / F1")
+    for name, table in tables.items():
+        sets = [[]] if name in NAMES else [[f"--data.replicate={replicate}"] for replicate in range(1, 6)]
+        flags = [[*MODELS[options.model], *chosen, f"--seed_everything={seed}"] for chosen in sets for seed in SEEDS]
+        print_scores(name, [fit(f"tcmbn_{name}", table, *own) for own in flags])
 
 
 if __name__ == "__main__":

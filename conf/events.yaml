@@ -3,12 +3,13 @@
 seed_everything: 0
 
 trainer:
-  max_epochs: 100
+  max_epochs: 40
 
 model:
-  class_path: tcmbn_lightning.TCMBN
+  class_path: tcmbn_lightning.TCMBNPlus
 
 data:
   class_path: tcmbn_lightning.EventsData
   init_args:
+    batch_size: null  # sized from the data
     window: 256

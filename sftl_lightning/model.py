@@ -105,7 +105,11 @@ class SFTL(StreamModel):
             checkpoint["callbacks"] = {}
         self._check_continues(data)
 
-    def write_predictions(self, checkpoint: dict[str, Any], data: StreamData, output: Path) -> list[str]:
+    def write_predictions(
+        self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
+    ) -> list[str]:
+        if top_k:
+            raise UserError("--top_k is for events. A tensor answers each query with one value.")
         state, asked = Decomposition.from_state_dict(checkpoint["stream"]), data.hparams
         if not asked["path"] or asked["path"].endswith(".npy"):
             raise UserError(f"Give --data.path: a table of queries, with {', '.join(state.columns.names(False))}.")

@@ -54,8 +54,12 @@ def write_without_trainer(path: Path, settings: dict[str, Any], **contents: Any)
     """A checkpoint of a model with no weights, from which Lightning starts a new loop."""
     blank = {"state_dict": {}, "optimizer_states": [], "lr_schedulers": [], "epoch": 0, "global_step": 0}
     versions = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
+    write_checkpoint(path, {**blank, **versions, "settings": settings, **contents})
+
+
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
-        torch.save({**blank, **versions, "settings": settings, **contents}, file)
+        torch.save(checkpoint, file)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

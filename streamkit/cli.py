@@ -19,7 +19,7 @@ from streamkit.overhead import NoProfiler, skip_idle_hooks
 from streamkit.parsing import parse
 from streamkit.run_folder import RunFolder
 
-TRAINER_DEFAULTS = {
+TRAINER_DEFAULTS: dict[str, Any] = {
     "default_root_dir": "runs",
     "devices": 1,
     "logger": False,
@@ -33,6 +33,14 @@ HELP = {
 }
 
 
+def quiet_lightning() -> None:
+    for chatty in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    # No user can act on these.
+    warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+    warnings.filterwarnings("ignore", message="Be aware that when using `ckpt_path`, callbacks")
+
+
 class StreamCLI(LightningCLI):
     """Builds the model, the data and a trainer that writes to a new run folder."""
 
@@ -41,11 +49,7 @@ class StreamCLI(LightningCLI):
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         self.command = command
-        for chatty in ("lightning.pytorch", "lightning.fabric"):
-            logging.getLogger(chatty).setLevel(logging.WARNING)
-        # No user can act on these.
-        warnings.filterwarnings("ignore", message=".*LeafSpec.*")
-        warnings.filterwarnings("ignore", message="Be aware that when using `ckpt_path`, callbacks")
+        quiet_lightning()
         super().__init__(
             StreamModel,
             StreamData,
@@ -65,6 +69,7 @@ class StreamCLI(LightningCLI):
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to score, or to resume from.")
         if self.command == "predict":
             parser.add_argument("--output", type=str | None, help="The CSV or Parquet file to write.")
+            parser.add_argument("--top_k", type=int | None, help="For events: only so many labels of each entity.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config, self._checkpoint, self.notes = parse(parser, args, needs_checkpoint=self.command != "fit")

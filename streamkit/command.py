@@ -12,7 +12,7 @@ SUBCOMMANDS = {
     "fit": ("streamkit.subcommands:fit", "Train a model, then score its best checkpoint on the test split"),
     "validate": ("streamkit.subcommands:validate", "Score a checkpoint on the validation split"),
     "test": ("streamkit.subcommands:test", "Score a checkpoint on the test split"),
-    "predict": ("streamkit.subcommands:predict", "Write a tensor checkpoint's mean and std for a table of queries"),
+    "predict": ("streamkit.subcommands:predict", "Write each entity's next event, or a tensor's answers to queries"),
     "download": ("streamkit.downloads:download", "Fetch the public data sets into the data folder"),
 }
 
@@ -30,6 +30,7 @@ examples:
   lightning fit --config events --data.path orders.csv --data.entity customer --data.time date --data.labels item
   lightning fit --ckpt_path runs/RUN/last.ckpt
   lightning test --ckpt_path runs/RUN/best.ckpt
+  lightning predict --ckpt_path runs/RUN/best.ckpt --output next.csv --top_k 5
   lightning fit --config tensor --data.path readings.csv --data.modes '[site, sensor]'
   lightning predict --ckpt_path runs/RUN/best.ckpt --data.path queries.csv --output answers.csv
 

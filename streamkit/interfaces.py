@@ -7,10 +7,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 from lightning import LightningDataModule, LightningModule
-from rich.table import Table
+from rich.console import RenderableType
 
 from streamkit.checkpoints import stamp
-from streamkit.errors import UserError
 
 
 class StreamData(LightningDataModule, ABC):
@@ -47,12 +46,14 @@ class StreamModel(LightningModule, ABC):
         """Which of "val" and "test" a fit ends by scoring."""
 
     @abstractmethod
-    def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
+    def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
         """The scores that end a run on the console."""
 
-    def write_predictions(self, checkpoint: dict[str, Any], data: StreamData, output: Path) -> list[str]:
+    @abstractmethod
+    def write_predictions(
+        self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
+    ) -> list[str]:
         """Answer the data's queries from the checkpoint. Returns lines for the console."""
-        raise UserError(f"`lightning predict` does not serve {type(self).__name__}. Its predictions come from Python.")
 
     def setup(self, stage: str) -> None:
         # NumPy scalars, as a hand-written sweep passes, would keep a checkpoint from loading with `weights_only`.

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import pandas as pd
 import pyarrow
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from streamkit.errors import UserError
 from streamkit.files import replacing
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = "-=+@\t\r"
 SIGNED_NUMBER = re.compile(r"[+-][\d.,]+([eE][+-]?\d+)?")
 
 
@@ -34,22 +34,43 @@ def write_table(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.Re
         raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another --output.") from error
 
 
+def without_dictionaries(batch: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
+    columns = [
+        cells.dictionary_decode() if pyarrow.types.is_dictionary(cells.type) else cells for cells in batch.columns
+    ]
+    return pyarrow.record_batch(columns, batch.schema.names)
+
+
 def _write_parquet(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.RecordBatch]) -> None:
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
         for batch in batches:
-            writer.write_batch(batch)
+            writer.write_batch(without_dictionaries(batch).cast(schema))
 
 
 def _write_csv_batches(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.RecordBatch]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerow(map(_as_text, schema.names))
+    """Arrow's own writer would quote every text, and spell out a dictionary's values again for each row."""
+    with path.open("wb") as file:
+        file.write(",".join(_csv_cells(pyarrow.array(schema.names)).to_pylist()).encode() + b"\n")
         for batch in batches:
-            frame = pd.DataFrame({n: pd.arrays.ArrowExtensionArray(cells) for n, cells in enumerate(batch.columns)})
-            for n in frame.columns[frame.dtypes.map(pd.api.types.is_string_dtype)]:
-                risky = frame[n].str.startswith(FORMULA_STARTS, na=False)
-                frame.loc[risky, n] = [_as_text(cell) for cell in frame.loc[risky, n]]
-            frame.to_csv(file, header=False, index=False, lineterminator="\n")
+            lines = pc.binary_join_element_wise(*map(_csv_cells, batch.columns), ",", null_handling="replace")
+            text = pc.binary_join(pyarrow.ListArray.from_arrays([0, len(lines)], lines), "\n")
+            file.writelines([text[0].as_buffer(), b"\n"])
+
+
+def _csv_cells(cells: pyarrow.Array) -> pyarrow.Array:
+    if pyarrow.types.is_dictionary(cells.type):
+        return _csv_cells(cells.dictionary).take(cells.indices)
+    if pyarrow.types.is_boolean(cells.type):
+        return pc.if_else(cells, "True", "False")
+    if pyarrow.types.is_floating(cells.type) or pyarrow.types.is_integer(cells.type):
+        return cells.cast(pyarrow.string())
+    if not pyarrow.types.is_string(cells.type):
+        cells = pyarrow.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pyarrow.string())
+    harmless = pc.match_substring_regex(cells, f"^{SIGNED_NUMBER.pattern}$")
+    cells = pc.if_else(harmless, cells, pc.replace_substring_regex(cells, f"^[{FORMULA_STARTS}]", r"'\0"))
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), quoted, cells)
 
 
 def _as_text(cell: str) -> str:
-    return f"'{cell}" if cell.startswith(FORMULA_STARTS) and not SIGNED_NUMBER.fullmatch(cell) else cell
+    return f"'{cell}" if cell.startswith(tuple(FORMULA_STARTS)) and not SIGNED_NUMBER.fullmatch(cell) else cell

@@ -8,8 +8,11 @@ from tcmbn_lightning.data.sources.synthea import SyntheaData
 from tcmbn_lightning.data.sources.synthetic import SyntheticData
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn import TCMBN
+from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.mixture import BernoulliMixture
+from tcmbn_lightning.prediction.fitting import fit
+from tcmbn_lightning.prediction.predictor import Predictor, load
 
 __all__ = [
     "TCMBN",
@@ -20,6 +23,10 @@ __all__ = [
     "EventsData",
     "Head",
     "MimicData",
+    "Predictor",
     "SyntheaData",
     "SyntheticData",
+    "TCMBNPlus",
+    "fit",
+    "load",
 ]

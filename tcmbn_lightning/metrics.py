@@ -1,6 +1,6 @@
 """The paper's scores: ROC-AUC and F1 weighted by support, and Hamming loss, at one threshold for all labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -10,6 +10,10 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 THRESHOLDS = np.arange(100) / 100
+RANKS = 5, 10
+CALIBRATION_BINS = 20
+# With fewer positives in validation, a label's own best threshold is mostly chance.
+FEWEST_POSITIVES = 20
 Floats = NDArray[np.float64]
 
 
@@ -28,6 +32,8 @@ class LabelScores:
     """[thresholds, labels]"""
     correct: Floats
     """[thresholds, labels]: the true positives."""
+    pooled: dict[str, float] = field(default_factory=dict)
+    """The scores that are not averages over labels."""
 
     @property
     def f1(self) -> Floats:
@@ -43,6 +49,11 @@ class LabelScores:
     def best_threshold(self) -> float:
         return float(THRESHOLDS[self.weighted_f1.argmax()])
 
+    @property
+    def label_thresholds(self) -> list[float]:
+        """The best for each label's own F1, or the common one for a rare label."""
+        return np.where(self.support >= FEWEST_POSITIVES, THRESHOLDS[self.f1.argmax(0)], self.best_threshold).tolist()
+
     def summary(self, threshold: float) -> dict[str, float]:
         at, ranked = _index(threshold), ~np.isnan(self.auc)
         wrong = self.predicted[at] + self.support - 2 * self.correct[at]
@@ -51,6 +62,7 @@ class LabelScores:
             "f1": float(self.weighted_f1[at]),
             "hamming": float(wrong.mean() / max(self.events, 1)),
             "nll": self.nll,
+            **self.pooled,
         }
 
     def by_label(self, threshold: float) -> dict[str, Floats]:
@@ -79,6 +91,24 @@ def label_scores(probabilities: NDArray[np.floating], targets: NDArray[np.bool_]
     return LabelScores(events, nll, support, auc, predicted, correct)
 
 
+def ranking_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """Over the events that hold a label: the sums of recall at each rank, of NDCG at each rank, and of 1."""
+    sizes, deepest = targets.sum(1), min(max(RANKS), targets.shape[1])
+    hits = targets.gather(1, probabilities.topk(deepest).indices)[sizes > 0]
+    sizes, discounts = sizes[sizes > 0], 1 / torch.arange(2, deepest + 2, device=hits.device).log2()
+    recalls = [(hits[:, :k].sum(1) / sizes).sum() for k in RANKS]
+    gains = [
+        ((hits * discounts)[:, :k].sum(1) / discounts.cumsum(0)[sizes.clamp(max=k).long() - 1]).sum() for k in RANKS
+    ]
+    return torch.stack([*recalls, *gains, sizes.new_tensor(len(sizes))])
+
+
+def calibration_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """[bins]: for equal ranges of probability, how many more labels were expected than came."""
+    bins = (probabilities * CALIBRATION_BINS).nan_to_num_().clamp_(0, CALIBRATION_BINS - 1).to(torch.uint8)
+    return bins.flatten().bincount((probabilities - targets).flatten().double(), CALIBRATION_BINS)
+
+
 class NextEventScores(Metric):
     """`label_scores`, pooled over batches and processes. A process may bring no events at all."""
 
@@ -86,21 +116,31 @@ class NextEventScores(Metric):
     probabilities: list[Tensor]
     targets: list[Tensor]
     total_nll: Tensor
+    ranking: Tensor
+    calibration: Tensor
 
     def __init__(self) -> None:
         super().__init__(compute_with_cache=False)
         self.add_state("probabilities", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
         self.add_state("total_nll", torch.zeros(()), dist_reduce_fx="sum")
+        for name, size in {"ranking": 2 * len(RANKS) + 1, "calibration": CALIBRATION_BINS}.items():
+            self.add_state(name, torch.zeros(size), dist_reduce_fx="sum")
 
     def update(self, probabilities: Tensor, targets: Tensor, log_prob: Tensor) -> None:
         self.probabilities.append(probabilities.float())
         self.targets.append(targets.to(torch.uint8))
         self.total_nll -= log_prob.sum()
+        self.ranking += ranking_sums(probabilities, targets.float())
+        self.calibration += calibration_sums(probabilities.float(), targets.float())
 
     def compute(self) -> LabelScores:
         probabilities, targets = (dim_zero_cat(state).cpu().numpy() for state in (self.probabilities, self.targets))
-        return label_scores(probabilities, targets.view(bool), float(self.total_nll) / max(len(targets), 1))
+        names = [f"{score}_at_{k}" for score in ("recall", "ndcg") for k in RANKS]
+        pooled = dict(zip(names, (self.ranking[:-1] / self.ranking[-1]).tolist(), strict=True))
+        pooled["calibration_error"] = float(self.calibration.abs().sum()) / max(targets.size, 1)
+        scores = label_scores(probabilities, targets.view(bool), float(self.total_nll) / max(len(targets), 1))
+        return replace(scores, pooled=pooled)
 
 
 def _index(threshold: float) -> int:

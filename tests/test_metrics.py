@@ -1,15 +1,21 @@
 import math
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import f1_score, hamming_loss, precision_recall_fscore_support, roc_auc_score
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import f1_score, hamming_loss, ndcg_score, precision_recall_fscore_support, roc_auc_score
 
-from tcmbn_lightning.data.batches import Batch
+from streamkit.splits import Split
+from tcmbn_lightning.data.batches import make_batch
+from tcmbn_lightning.data.windows import windows_of
 from tcmbn_lightning.metrics import NextEventScores, label_scores
 from tcmbn_lightning.nn.frequency import PersonalFrequency
+from tests.helpers import loaded_file
 
 
 @given(seed=st.integers(0, 999), digits=st.sampled_from([0, 1, 2, 7]), step=st.integers(0, 99))
@@ -44,11 +50,28 @@ def test_batches_pool_to_the_whole():
     for rows in (slice(0, 7), slice(7, 7), slice(7, 50)):
         metric.update(p[rows], y[rows], log_prob[rows])
     whole = label_scores(p.numpy(), y.bool().numpy(), -log_prob.mean().item())
-    assert metric.compute().summary(0.4) == pytest.approx(whole.summary(0.4))
+    assert replace(metric.compute(), pooled={}).summary(0.4) == pytest.approx(whole.summary(0.4))
+
+
+def test_ranking_calibration_and_each_labels_threshold_equal_scikit_learns():
+    p = torch.rand(300, 12) * torch.tensor([1.0] * 11 + [0.1])
+    y, metric = (p**2).bernoulli(), NextEventScores()
+    for part in torch.arange(300).split(70):
+        metric.update(p[part], y[part], torch.zeros(len(part)))
+    scores, p, y = metric.compute(), p.double().numpy(), y.numpy()
+    came, expected = calibration_curve(y.ravel(), p.ravel(), n_bins=20)
+    figures, held = {"calibration_error": np.abs(came - expected) @ np.histogram(p, 20, (0, 1))[0] / p.size}, y.any(1)
+    for k in (5, 10):
+        recalls = [row[np.argsort(-own)[:k]].sum() / row.sum() for row, own in zip(y[held], p[held], strict=True)]
+        figures |= {f"ndcg_at_{k}": ndcg_score(y[held], p[held], k=k), f"recall_at_{k}": np.mean(recalls)}
+    assert scores.pooled == pytest.approx(figures, abs=1e-5)
+    best = np.argmax([f1_score(y, p > t / 100, average=None, zero_division=0) for t in range(100)], axis=0) / 100
+    assert scores.label_thresholds == [*best[:11], scores.best_threshold]
 
 
 def test_personal_frequency_counts_each_entitys_own_past():
-    labels = torch.tensor([[1.0, 0], [1, 1], [0, 1]])
-    batch = Batch(torch.zeros(3), labels, np.array([0, 2, 3]), labels, None, np.zeros(2, int), np.zeros((2, 2), "f"))
+    rows = [("a", 0, "x"), ("a", 1, "x"), ("a", 1, "y"), ("a", 2, "x"), ("b", 0, "y"), ("b", 1, "x")]
+    data = loaded_file(pd.DataFrame(rows, columns=["entity", "time", "label"]), split_by="test")
+    batch = make_batch(data.events, windows_of(data.events, Split.TEST, 9), 2, Split.TEST)
     found = PersonalFrequency(torch.tensor([0.5, 0.1]))(batch)
     torch.testing.assert_close(found, torch.tensor([[2.5 / 4, 0.3 / 4], [3.5 / 5, 1.3 / 5], [1.5 / 4, 1.3 / 4]]))

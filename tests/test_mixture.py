@@ -53,3 +53,17 @@ def test_knowledge_loss_is_equation_10():
     expected = 0.1 * ((0.9 + 0.4 - 1) ** 2 + (0.5 + 0.7 - 2) ** 2)
     assert knowledge(torch.tensor([[0.9, 0.5, 0.7, 0.4, 0.99]])).item() == pytest.approx(expected)
     assert GroupKnowledge(5, [], weight=0.1)(torch.rand(3, 5)).tolist() == [0, 0, 0]
+
+
+@given(st.integers(1, 6), st.integers(1, 7), st.integers(-4, 2), st.integers(0, 99))
+def test_the_most_likely_set_and_conditioning_equal_enumeration(components, labels, shift, seed):
+    torch.manual_seed(seed)
+    mixture = BernoulliMixture(
+        torch.randn(9, components).double(), 3 * torch.randn(9, components, labels).double() + shift
+    )
+    sets = all_sets(labels).double()
+    chances = mixture.log_prob(sets[:, None]).exp()
+    assert torch.equal(mixture.most_likely_set(), sets[1 + chances[1:].argmax(0)])
+    absent = [1] if labels > 1 else []
+    chances *= (sets[:, :1] == 1) & (sets[:, absent] == 0).all(1, keepdim=True)
+    torch.testing.assert_close(mixture.given([0], absent).mean, (chances / chances.sum(0)).T @ sets)

@@ -41,7 +41,7 @@ class CpuSettings(Callback):
     def _limit_threads(self, trainer: Trainer, model: Any) -> None:
         self._undo.enter_context(threadpool_limits(1, "blas"))
         data = trainer.datamodule  # type: ignore[attr-defined]
-        events_a_step = data.events.lengths.clip(max=data.hparams["window"]).mean() * data.hparams["batch_size"]
+        events_a_step = data.events.lengths.clip(max=data.hparams["window"]).mean() * data.batch_size
         if model.device.type == "cpu" and events_a_step * sum(map(torch.numel, model.parameters())) < LARGE_STEP:
             self._undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)

@@ -44,6 +44,7 @@ class Scoring(Callback):
         if not trainer.sanity_checking:
             scores, baseline = self._compute()
             pl_module.threshold, pl_module.baseline_threshold = scores.best_threshold, baseline.best_threshold
+            pl_module.label_thresholds = scores.label_thresholds
             self._report(trainer, pl_module, "val", scores, baseline)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:

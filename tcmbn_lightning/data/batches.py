@@ -35,10 +35,18 @@ class Batch:
     """[scored rows, labels]: the next event's labels."""
     scored: Tensor | None
     """The rows whose next event lies in this batch's split, or None for all. The others serve only as history."""
-    earlier_events: Indices
-    """[sequences]: how many events went before the window."""
+    gaps: Tensor
+    """[scored rows]: the time to the next event."""
     earlier_counts: NDArray[np.float32]
-    """[sequences, labels]: how many of them held each label."""
+    """[sequences, labels]: how many of the events before the window held each label."""
+    windows: Indices
+    source: Events
+    """All the events, in which the windows lie."""
+
+    @property
+    def earlier_events(self) -> Indices:
+        """[sequences]: how many events went before the window."""
+        return self.windows[:, START] - self.windows[:, ORIGIN]
 
     @property
     def events(self) -> int:
@@ -51,11 +59,11 @@ class Batch:
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         if self.times.device == device:
             return self
-        times, labels, targets = (
-            part.to(device, non_blocking=non_blocking) for part in (self.times, self.labels, self.targets)
+        times, labels, targets, gaps = (
+            part.to(device, non_blocking=non_blocking) for part in (self.times, self.labels, self.targets, self.gaps)
         )
         scored = None if self.scored is None else self.scored.to(device)
-        return replace(self, times=times, labels=labels, targets=targets, scored=scored)
+        return replace(self, times=times, labels=labels, targets=targets, gaps=gaps, scored=scored)
 
 
 @numba.njit("(i8[:, ::1], i8, i8, f8[::1], i1[::1], i8[::1], i4[::1])", cache=True, nogil=True)
@@ -72,8 +80,9 @@ def _lay_out(
     offsets, earlier = np.zeros(len(windows) + 1, np.int64), np.zeros((len(windows), labels), np.float32)
     for sequence in range(len(windows)):
         offsets[sequence + 1] = offsets[sequence] + windows[sequence, STOP] - windows[sequence, START] - 1
-    elapsed, in_split = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], np.bool_)
-    now, following = np.zeros((offsets[-1], labels), np.float32), np.zeros((offsets[-1], labels), np.float32)
+    elapsed, now = np.empty(offsets[-1], np.float32), np.zeros((offsets[-1], labels), np.float32)
+    most, count = (windows[:, STOP] - windows[:, FIRST_TARGET]).sum(), 0
+    following, gaps, scored = np.zeros((most, labels), np.float32), np.empty(most, np.float32), np.empty(most, np.int64)
     for sequence in range(len(windows)):
         start = windows[sequence, START]
         for label in label_ids[label_starts[windows[sequence, ORIGIN]] : label_starts[start]]:
@@ -81,22 +90,23 @@ def _lay_out(
         for row in range(offsets[sequence], offsets[sequence + 1]):
             event = start + row - offsets[sequence]
             elapsed[row] = times[event] - times[start]
-            in_split[row] = splits[event + 1] == split and event + 1 >= windows[sequence, FIRST_TARGET]
             for label in label_ids[label_starts[event] : label_starts[event + 1]]:
                 now[row, label] = 1
-            for label in label_ids[label_starts[event + 1] : label_starts[event + 2]]:
-                following[row, label] = 1
-    return elapsed, now, offsets, following, np.flatnonzero(in_split), earlier
+            if splits[event + 1] == split and event + 1 >= windows[sequence, FIRST_TARGET]:
+                for label in label_ids[label_starts[event + 1] : label_starts[event + 2]]:
+                    following[count, label] = 1
+                gaps[count], scored[count] = times[event + 1] - times[event], row
+                count += 1
+    return offsets, earlier, elapsed, now, following[:count], scored[:count], gaps[:count]
 
 
 def make_batch(events: Events, windows: Indices, labels: int, split: Split) -> Batch:
     arrays = events.times, events.splits, events.label_starts, events.label_ids
-    times, now, offsets, following, scored, earlier = _lay_out(windows, labels, split.value, *arrays)
-    inputs = torch.from_numpy(times), torch.from_numpy(now), offsets
-    past = windows[:, START] - windows[:, ORIGIN], earlier
-    if len(scored) == len(times):
-        return Batch(*inputs, torch.from_numpy(following), None, *past)
-    return Batch(*inputs, torch.from_numpy(following[scored]), torch.from_numpy(scored), *past)
+    offsets, earlier, *parts = _lay_out(windows, labels, split.value, *arrays)
+    times, now, targets, scored, gaps = map(torch.from_numpy, parts)
+    return Batch(
+        times, now, offsets, targets, None if len(scored) == len(times) else scored, gaps, earlier, windows, events
+    )
 
 
 class Batches:

@@ -1,5 +1,6 @@
 """Event sequences as ragged arrays with sparse labels."""
 
+import math
 import zlib
 from dataclasses import dataclass, replace
 
@@ -36,15 +37,46 @@ class Events:
         return np.repeat(np.arange(len(self.times)), np.diff(self.label_starts))
 
     def median_gap(self) -> float:
-        return float(np.median(np.delete(np.diff(self.times), self.starts[1:-1] - 1)))
+        gaps = np.delete(np.diff(self.times), self.starts[1:-1] - 1)
+        return float(np.median(gaps)) if len(gaps) else math.nan
 
-    def of_sequences(self, kept: NDArray[np.bool_]) -> "Events":
-        if kept.all():
+    def predicted(self, split: Split) -> Indices:
+        """The split's events that are not their sequence's first."""
+        chosen = self.splits == split
+        chosen[self.starts[:-1]] = False
+        return np.flatnonzero(chosen)
+
+    def multi_hot(self, events: Indices, labels: int) -> NDArray[np.float32]:
+        rows, starts = _ragged(self.label_starts, events)
+        held = np.zeros((len(events), labels), np.float32)
+        held[np.arange(len(events)).repeat(np.diff(starts)), self.label_ids[rows]] = 1
+        return held
+
+    def of_sequences(self, sequences: Indices) -> "Events":
+        """One may be taken several times."""
+        if np.array_equal(sequences, np.arange(len(self.entities))):
             return self
-        events, sizes = np.repeat(kept, self.lengths), np.diff(self.label_starts)
-        starts, label_ids = offsets_of(self.lengths[kept]), self.label_ids[np.repeat(events, sizes)]
-        label_starts = offsets_of(sizes[events])
-        return Events(self.entities[kept], starts, self.times[events], self.splits[events], label_starts, label_ids)
+        events, starts = _ragged(self.starts, sequences)
+        rows, label_starts = _ragged(self.label_starts, events)
+        times, splits = self.times[events], self.splits[events]
+        return Events(self.entities[sequences], starts, times, splits, label_starts, self.label_ids[rows])
+
+    def extended(self, times: NDArray[np.float64], sizes: Indices, label_ids: Indices) -> "Events":
+        """Each sequence with one more event, which holds so many of the labels. Only these events are test."""
+        ends = self.starts[1:]
+        return Events(
+            entities=self.entities,
+            starts=self.starts + np.arange(len(self.starts)),
+            times=np.insert(self.times, ends, times),
+            splits=np.insert(np.full_like(self.splits, Split.TRAIN), ends, Split.TEST),
+            label_starts=offsets_of(np.insert(np.diff(self.label_starts), ends, sizes)),
+            label_ids=np.insert(self.label_ids, self.label_starts[ends].repeat(sizes), label_ids),
+        )
+
+    def with_open_ends(self) -> "Events":
+        """An empty event closes each sequence, to stand for the next."""
+        none = np.zeros(len(self.entities), np.int64)
+        return self.extended(self.times[self.starts[1:] - 1], none, none[:0])
 
     def training_rates(self, labels: int) -> NDArray[np.float64]:
         """The share of training events that hold each label."""
@@ -84,3 +116,12 @@ def _group_sizes(
 
 def offsets_of(lengths: NDArray[np.integer | np.bool_]) -> Indices:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def _ragged(starts: Indices, chosen: Indices) -> tuple[Indices, Indices]:
+    """The places of the chosen rows' items, and where each row starts among them."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    new_starts = offsets_of(sizes)
+    places = np.repeat(starts[chosen] - new_starts[:-1], sizes)
+    places += np.arange(len(places))
+    return places, new_starts

@@ -15,7 +15,7 @@ from streamkit.table_files import PICKLE, common_path, find_files, kind_of, stem
 from streamkit.tables import database
 from tcmbn_lightning.data.any_table import NAME_THE_COLUMNS, Columns, read_any_table
 from tcmbn_lightning.data.coded_rows import code_rows
-from tcmbn_lightning.data.log import DATABASE, EventLog, to_log
+from tcmbn_lightning.data.log import DATABASE, EventLog, to_learn_from, to_log
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 from tcmbn_lightning.data.resolution import rounded
 from tcmbn_lightning.data.simulator import Shape, simulated_table
@@ -62,37 +62,40 @@ class LogLoader(StreamData):
     def _setting(self, name: str, provenance: Provenance) -> Any:
         return provenance.defaults.get(name) if self.hparams[name] is None else self.hparams[name]
 
-    def _load(self) -> EventLog:
+    def _load(self, histories: bool = False) -> EventLog:
+        """With `histories`, every entity and no splits."""
         if self._frame is not None:
-            return self._read([])
+            return self._read([], histories)
         if not self.is_given and (self.set_name is None or self.names_columns):
             raise UserError(f"This config needs --data.path: a table of who, when and what.\n{NAME_THE_COLUMNS}")
         path = self.hparams["path"] or self.default_path()
         files = find_files(Path(path)) if path else []
         if not self.hparams["cache"] or sum(file.stat().st_size for file in files) < SMALLEST_CACHED:
-            return self._read(files)
+            return self._read(files, histories)
         settings = {name: value for name, value in self.hparams.items() if name not in APPLIED_AFTER_THE_CACHE}
         code = [*Path(streamkit.__file__).parent.glob("*.py"), *Path(__file__).parent.rglob("*.py")]
-        entry = CacheEntry(settings | {"path": absolute(path), "class": type(self)}, [*files, *sorted(code)])
+        entry = CacheEntry(
+            settings | {"path": absolute(path), "class": type(self), "histories": histories}, [*files, *sorted(code)]
+        )
         if stored := entry.load():
             return EventLog.unpacked(*stored)
-        log = self._read(files)
+        log = self._read(files, histories)
         entry.save(*log.packed())
         return log
 
-    def _read(self, files: list[Path]) -> EventLog:
-        split_by = self.hparams["split_by"]
+    def _read(self, files: list[Path], histories: bool) -> EventLog:
+        split_by = "test" if histories else self.hparams["split_by"]
         with database(**DATABASE) as db:
-            table = self._plain_table(db, files) if files or self._frame is not None else self.generate(db)
+            table = self._plain_table(db, files, split_by) if files or self._frame is not None else self.generate(db)
             if self.hparams["resolution"] is not None:
                 table = rounded(table, self.hparams["resolution"])
             coded = code_rows(db, table, with_splits=split_by not in SPLIT_RULES)
-        max_entities = self._setting("max_entities", table.provenance)
-        return to_log(coded, table, split_by, self.hparams["split_seed"], max_entities)
+        log, max_entities = to_log(coded, table), self._setting("max_entities", table.provenance)
+        return log if histories else to_learn_from(log, split_by, self.hparams["split_seed"], max_entities)
 
-    def _plain_table(self, db: DuckDBPyConnection, files: list[Path]) -> PlainTable:
+    def _plain_table(self, db: DuckDBPyConnection, files: list[Path], split_by: str | None) -> PlainTable:
         settings, provenance = self.hparams, Provenance("frame", FRAME)
-        split = None if settings["split_by"] in SPLIT_RULES else settings["split_by"]
+        split = None if split_by in SPLIT_RULES else split_by
         if files:
             if not self.names_columns and not split and (table := self.read_raw(db, files)):
                 return table

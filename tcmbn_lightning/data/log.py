@@ -59,19 +59,22 @@ class EventLog:
         return cls(events, Schema(**facts["schema"]), label_counts, provenance)
 
 
-def to_log(
-    coded: CodedRows, table: PlainTable, split_by: str | None, split_seed: int, max_entities: int | None
-) -> EventLog:
-    """Group the rows into events and sequences, whatever their order, and split them. Uses up `coded.rows`."""
-    provenance = table.provenance
-    events = _to_events(coded, provenance.origin)
-    label_counts = np.bincount(events.label_ids, minlength=len(coded.labels))
+def to_log(coded: CodedRows, table: PlainTable) -> EventLog:
+    """Group the rows into events and sequences, whatever their order. Uses up `coded.rows`."""
+    events = _to_events(coded, table.provenance.origin)
     if (lengths := events.lengths).max() > MAX_SEQUENCE_EVENTS:
         raise UserError(
-            f"{provenance.origin}: entity {events.entities[lengths.argmax()]!r} has {lengths.max():,} events, and the "
-            f"limit is {MAX_SEQUENCE_EVENTS:,}. Give --data.resolution, or cut it into several entities."
+            f"{table.provenance.origin}: entity {events.entities[lengths.argmax()]!r} has {lengths.max():,} events, "
+            f"and the limit is {MAX_SEQUENCE_EVENTS:,}. Give --data.resolution, or cut it into several entities."
         )
-    if not (kept := lengths > 1).any():
+    schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
+    return EventLog(events, schema, np.bincount(events.label_ids, minlength=len(coded.labels)), table.provenance)
+
+
+def to_learn_from(log: EventLog, split_by: str | None, split_seed: int, max_entities: int | None) -> EventLog:
+    """The sequences that have something to predict, each event in its split."""
+    events, provenance = log.events, log.provenance
+    if not (kept := events.lengths > 1).any():
         raise UserError(
             f"{provenance.origin}: no entity has events at two different times, so there is nothing to predict."
         )
@@ -79,11 +82,10 @@ def to_log(
     if max_entities and (surplus := int(kept.sum()) - max_entities) > 0:
         kept[np.flatnonzero(kept)[draw_lots(events.entities[kept], "sample") > max_entities]] = False
         provenance.left_out[f"sequences outside a fixed sample of {max_entities:,} (--data.max_entities)"] += surplus
-    events = events.of_sequences(kept)
-    splits, notes = complete_splits(events, table.time_unit, split_by, split_seed)
+    events = events.of_sequences(np.flatnonzero(kept))
+    splits, notes = complete_splits(events, log.schema.time_unit, split_by, split_seed)
     provenance.notes += notes
-    schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
-    return EventLog(replace(events, splits=splits), schema, label_counts, provenance)
+    return replace(log, events=replace(events, splits=splits))
 
 
 def _to_events(coded: CodedRows, origin: str) -> Events:

@@ -19,9 +19,11 @@ from tcmbn_lightning.data.groups import choose_q
 from tcmbn_lightning.data.loading import LogLoader
 from tcmbn_lightning.data.resolution import read_resolution
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.windows import ORIGIN, windows_of
+from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, STOP, windows_of
 
 MAX_GAP_RATIO = 500
+FEWEST_GAPS = 10
+STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
 MAX_WINDOW = 100_000
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
 
@@ -32,7 +34,7 @@ class EventsData(LogLoader):
     Args:
         path: A table (CSV, TSV, Parquet or JSON Lines), a folder or glob of them, or a named data set's raw files.
             From Python, also a pandas or polars frame.
-        batch_size: Sequences in a training step.
+        batch_size: Sequences in a training step. None sizes the steps from the data.
         q: How many labels of a group each event holds: one number for all groups, or a number by group.
             Without it, a group counts where 95% of training events agree.
         split_seed: Seeds the split by entity.
@@ -58,7 +60,7 @@ class EventsData(LogLoader):
     def __init__(
         self,
         path: str | os.PathLike | Frame | None = None,
-        batch_size: int = 8,
+        batch_size: int | None = 8,
         q: int | dict[str, int] | None = None,
         split_seed: int = 0,
         time_format: str | None = None,
@@ -75,7 +77,7 @@ class EventsData(LogLoader):
         cache: bool = True,
     ) -> None:
         super().__init__()
-        require(batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
+        require(batch_size is None or batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
         require(2 <= window <= MAX_WINDOW, "--data.window", window, f"from 2 to {MAX_WINDOW:,}")
         self.save_hyperparameters(ignore="path", logger=False)
         for name in ("min_label_count", "max_labels", "max_entities"):
@@ -113,6 +115,22 @@ class EventsData(LogLoader):
                     f"--data.split_by, or mark some rows {split.name.lower()} in a split column."
                 )
 
+    def read_histories(self, trained: Schema) -> None:
+        """In place of `setup`: all the events of every entity, with the labels of a trained model, to predict from."""
+        self._log = log = self._load(histories=True)
+        self.edition, self._origin = log.provenance.edition, log.provenance.origin
+        unknown = sorted(set(log.schema.labels) - set(trained.labels))
+        example = next(iter(unknown), None)
+        if len(unknown) == len(log.schema.labels):
+            raise UserError(
+                f"The model knows none of the labels in {self._origin}, such as {example!r}. "
+                f"Its own are like {trained.labels[0]!r}."
+            )
+        reason = f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
+        self._use_labels(trained.labels, trained.groups, reason)
+        if len(self.events.times) - len(self.events.entities) >= FEWEST_GAPS:
+            self.check_time_unit(trained)
+
     def use_labels_of(self, trained: Schema, training: bool = False) -> None:
         """Number the labels as a trained model does. Scoring leaves out those that it never saw; training cannot."""
         if self.schema.labels == trained.labels:
@@ -137,8 +155,16 @@ class EventsData(LogLoader):
                 f"{trained.median_gap:.4g} in training.\nGive the times in the unit that the model was trained on."
             )
 
+    @property
+    def batch_size(self) -> int:
+        """Left open, it gives an epoch about thirty steps, where these are neither tiny nor large."""
+        windows = self._windows[Split.TRAIN]
+        sizes = windows[:, STOP] - windows[:, FIRST_TARGET]
+        events = min(np.clip(sizes.sum() / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / len(self.schema.labels))
+        return self.hparams["batch_size"] or max(1, round(events * len(sizes) / max(sizes.sum(), 1)))
+
     def train_dataloader(self) -> Batches:
-        return self._batches(Split.TRAIN, self.hparams["batch_size"])
+        return self._batches(Split.TRAIN, self.batch_size)
 
     def val_dataloader(self) -> Batches:
         return self._batches(Split.VAL, None)

@@ -1,5 +1,7 @@
 """Which events train, validate and test."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -61,8 +63,7 @@ def _hold_out_entities(events: Events, splits: Splits, lots: Indices, split: Spl
 
 def _hold_out_latest(events: Events, splits: Splits, split: Split, share: float) -> float | None:
     """Move all the training events from one moment on, and return it. Each earlier split keeps a moment of its own."""
-    predicted = splits == Split.TRAIN
-    predicted[events.starts[:-1]] = False
+    predicted = replace(events, splits=splits).predicted(Split.TRAIN)
     moments, counts = np.unique(events.times[predicted], return_counts=True)
     if len(moments) <= split.value:
         return None

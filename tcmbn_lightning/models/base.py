@@ -5,13 +5,13 @@ import statistics
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
-from rich import box
-from rich.table import Table
+from rich.console import RenderableType
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
@@ -20,13 +20,18 @@ from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
 from tcmbn_lightning.callbacks.cpu_settings import CpuSettings
 from tcmbn_lightning.callbacks.epoch_figures import EpochFigures
-from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX, Scoring
+from tcmbn_lightning.callbacks.gap_scoring import GapScoring
+from tcmbn_lightning.callbacks.scoring import Scoring
 from tcmbn_lightning.data.batches import Batch
+from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.models.score_tables import score_tables
 from tcmbn_lightning.nn.frequency import PersonalFrequency
+from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
+from tcmbn_lightning.prediction.forecasts import write_forecasts
 
 RESPLIT = "The split is not the checkpoint's, so events that it was trained on may be scored."
 
@@ -38,6 +43,10 @@ class EventModel(StreamModel):
     """
 
     monitor, monitor_mode = "val/auc", "max"
+    least_gain: ClassVar[float] = 0
+    """What the early stop counts as better."""
+    reads_rows: ClassVar[bool] = True
+    """Whether the encoder needs the batch's earlier rows, or finds the past for itself."""
     schema: Schema
 
     def __init__(self, knowledge_weight: float, patience: int) -> None:
@@ -46,6 +55,7 @@ class EventModel(StreamModel):
         require(patience >= 1, "--model.patience", patience, "at least 1")
         self.knowledge_weight, self.patience = float(knowledge_weight), int(patience)
         self.threshold = self.baseline_threshold = 0.5
+        self.label_thresholds: list[float] = []
         self._epoch_figures = EpochFigures()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -63,31 +73,51 @@ class EventModel(StreamModel):
         self.knowledge = GroupKnowledge(labels, groups, self.knowledge_weight)
         self.baseline = PersonalFrequency(torch.zeros(labels))
 
+    def start_from(self, events: Events) -> None:
+        """Set what is known before the first step. Only the training split may be read."""
+        self.baseline.rates[:] = torch.from_numpy(events.training_rates(len(self.schema.labels)))
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """Become the checkpoint's model, ready to predict."""
+        self.build(Schema(**checkpoint["schema"]))
+        self._take_thresholds(checkpoint)
+        self.load_state_dict(checkpoint["state_dict"])
+        self.eval()
+
+    def encode(self, batch: Batch) -> Any:
+        """What the head reads, for each scored row."""
+        return batch.scored_rows(self.encoder(batch.times, batch.labels, batch.offsets))
+
+    def gaps(self, history: Any) -> LogNormalMixture | None:
+        """The time to each next event, if the model predicts it."""
+        return None
+
+    def loss(self, history: Any, batch: Batch) -> Tensor:
+        return self.head.loss(history, batch.targets, self.knowledge)
+
     def forward(self, batch: Batch) -> Distribution:
         """The distribution of each of `batch.targets`, given the events before it."""
-        return self.head(self._history(batch))
+        return self.head(self.encode(batch))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self.head.loss(self._history(batch), batch.targets, self.knowledge)
+        loss = self.loss(self.encode(batch), batch)
         # DDP averages the processes' gradients, and the loss is a sum over the whole batch.
         return loss if self._processes == 1 else loss * self._processes
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        log_prob, probabilities = self.head.score(self._history(batch), batch.targets)
-        return {"log_prob": log_prob, "probabilities": probabilities}
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        history = self.encode(batch)
+        log_prob, probabilities = self.head.score(history, batch.targets)
+        return {"log_prob": log_prob, "probabilities": probabilities, "gaps": self.gaps(history)}
 
     test_step = validation_step
-
-    def _history(self, batch: Batch) -> Tensor:
-        return batch.scored_rows(self.encoder(batch.times, batch.labels, batch.offsets))
 
     def configure_callbacks(self) -> list[Callback]:
         """Scoring and early stopping, unless the trainer has its own."""
         stopping = EarlyStopping(
-            self.monitor, mode=self.monitor_mode, patience=self.patience, strict=False, check_finite=False
+            self.monitor, self.least_gain, self.patience, mode=self.monitor_mode, strict=False, check_finite=False
         )
         present = self.trainer.callbacks  # type: ignore[attr-defined]
-        callbacks = CpuSettings(), Scoring(), self._epoch_figures, stopping
+        callbacks = CpuSettings(), Scoring(), GapScoring(), self._epoch_figures, stopping
         return [own for own in callbacks if not any(isinstance(c, type(own)) for c in present)]
 
     def setup(self, stage: str) -> None:
@@ -98,7 +128,7 @@ class EventModel(StreamModel):
             data.use_labels_of(self.schema, training=stage == "fit")
         else:
             self.build(data.schema)
-            self.baseline.rates[:] = torch.from_numpy(data.events.training_rates(len(data.schema.labels)))
+            self.start_from(data.events)
 
     def on_train_epoch_start(self) -> None:
         # Dropout depends on the seed and the epoch alone, so that a resumed run repeats an unbroken one.
@@ -108,13 +138,11 @@ class EventModel(StreamModel):
         super().on_save_checkpoint(checkpoint)
         checkpoint["schema"] = asdict(self.schema)
         checkpoint["thresholds"] = {"model": self.threshold, "baseline": self.baseline_threshold}
+        checkpoint["thresholds"]["labels"] = self.label_thresholds
         checkpoint["data"] = {"edition": self._data.edition, "fingerprint": self._data.events.fingerprint()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.threshold, self.baseline_threshold = (
-            checkpoint["thresholds"]["model"],
-            checkpoint["thresholds"]["baseline"],
-        )
+        self._take_thresholds(checkpoint)
         if self._trainer is None:
             self.build(Schema(**checkpoint["schema"]))
             return
@@ -125,12 +153,7 @@ class EventModel(StreamModel):
 
     def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
         assert isinstance(data, EventsData)
-        trained_on = checkpoint["data"]["edition"]
-        if not data.is_given and data.edition != trained_on:
-            raise UserError(
-                f"The checkpoint was trained on {trained_on}, but the data found here is {data.edition}.\n"
-                "Set TCMBN_DATA as it was for the fit, or give --data.path."
-            )
+        _require_same_edition(checkpoint, data)
         before = checkpoint["settings"]["data"]["init_args"]
         resplit = any(before.get(name) != data.hparams[name] for name in ("split_by", "split_seed", "max_entities"))
         if resplit and before["path"] == data.hparams["path"] and RESPLIT not in data.notes:
@@ -148,15 +171,33 @@ class EventModel(StreamModel):
     def splits_to_score(self) -> list[str]:
         return ["val", "test"] if self._data.has_test_split() else ["val"]
 
-    def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
-        table = Table(f"{split} scores", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        columns = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL"}
-        for heading in columns.values():
-            table.add_column(heading, justify="right")
-        for name, prefix in ((type(self).__name__, f"{split}/"), ("Personal frequency", BASELINE_PREFIX[split])):
-            table.add_row(name, *(f"{metrics.get(prefix + score, math.nan):.4f}" for score in columns))
-        return table
+    def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
+        return score_tables(type(self).__name__, metrics, split, self.schema.time_unit)
+
+    def write_predictions(
+        self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
+    ) -> list[str]:
+        assert isinstance(data, EventsData)
+        self.restore(checkpoint)
+        data.read_histories(self.schema)
+        _require_same_edition(checkpoint, data)
+        return write_forecasts(self, data, output, top_k)
+
+    def _take_thresholds(self, checkpoint: dict[str, Any]) -> None:
+        """A checkpoint from before any validation, or from before labels had their own, gives each the common one."""
+        thresholds = checkpoint["thresholds"]
+        self.threshold, self.baseline_threshold = thresholds["model"], thresholds["baseline"]
+        self.label_thresholds = thresholds.get("labels") or [self.threshold] * len(checkpoint["schema"]["labels"])
 
     @property
     def _data(self) -> EventsData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+
+def _require_same_edition(checkpoint: dict[str, Any], data: EventsData) -> None:
+    trained_on = checkpoint["data"]["edition"]
+    if not data.is_given and data.edition != trained_on:
+        raise UserError(
+            f"The checkpoint was trained on {trained_on}, but the data found here is {data.edition}.\n"
+            "Set TCMBN_DATA as it was for the fit, or give --data.path."
+        )

@@ -1,5 +1,7 @@
 """Heads: from a history's embedding to a distribution over the next event's labels."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -10,14 +12,14 @@ from tcmbn_lightning.nn.mixture import BernoulliMixture
 
 
 class Head(nn.Module):
-    """`forward` maps [events, d] to a distribution with `log_prob` and `mean`; the rest follows from it."""
+    """`forward` maps the encoder's output to a distribution with `log_prob` and `mean`; the rest follows from it."""
 
-    def score(self, history: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, history: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The targets' log-likelihood [events], and each label's probability [events, labels]."""
         distribution = self(history)
         return distribution.log_prob(targets), distribution.mean
 
-    def loss(self, history: Tensor, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
+    def loss(self, history: Any, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
         """Eq. 11, summed over events."""
         distribution = self(history)
         loss = -distribution.log_prob(targets).sum()

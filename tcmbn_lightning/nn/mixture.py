@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, constraints
 from torch.nn.functional import logsigmoid
+
+from tcmbn_lightning.nn.kernels.mode import most_likely_set
+
+# A logit at which a label is certain, as far as float32 can tell.
+CERTAIN = 100.0
 
 
 class BernoulliMixture(Distribution):
@@ -49,6 +55,22 @@ class BernoulliMixture(Distribution):
         centred = means - self.mean[..., None, :]
         within = (weights * means * (1 - means)).sum(-2)
         return (weights * centred).mT @ centred + torch.diag_embed(within)
+
+    def given(self, present: Sequence[int] = (), absent: Sequence[int] = ()) -> "BernoulliMixture":
+        """The distribution of the sets that hold some labels and lack others."""
+        known, signs = [*present, *absent], self.logits.new_tensor([1] * len(present) + [-1] * len(absent))
+        logits = self.logits.clone()
+        logits[..., known] = CERTAIN * signs
+        evidence = logsigmoid(signs * self.logits[..., known]).sum(-1)
+        return BernoulliMixture(self.log_weights + evidence, logits, self._validate_args)
+
+    @torch.no_grad()
+    def most_likely_set(self) -> Tensor:
+        """[..., M], among the sets that are not empty."""
+        log_modes = (self.log_weights + logsigmoid(self.logits.abs()).sum(-1)).reshape(-1, self.logits.shape[-2])
+        logits = self.logits.mT.reshape(len(log_modes), *self.logits.mT.shape[-2:]).contiguous()
+        sets = list(map(most_likely_set, *(part.double().numpy(force=True) for part in (log_modes, logits))))
+        return self.logits.new_tensor(np.array(sets)).reshape(*self.batch_shape, *self.event_shape)
 
     @torch.no_grad()
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

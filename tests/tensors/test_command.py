@@ -208,7 +208,7 @@ def test_without_a_history_no_observation_is_stored(fit_frame):
         ("predict --data.path t.csv --output o.csv", "--ckpt_path"),
         ("predict --ckpt_path s.ckpt --data.path t.csv", "needs --output"),
         ("predict --ckpt_path s.ckpt --output o.csv", "Give --data.path"),
-        ("predict --ckpt_path s.ckpt --data.path t.csv --output t.csv", "would overwrite the queries"),
+        ("predict --ckpt_path s.ckpt --data.path t.csv --output t.csv", "would overwrite the data"),
         ("predict --ckpt_path s.ckpt --data.path t.csv --output o.xlsx", ".csv or .parquet"),
         ("test --ckpt_path s.ckpt --data.path t.csv", "has no test entries"),
     ],

@@ -1,0 +1,72 @@
+"""Sums over a mixture whose logits are a_m + b_km. As e^a e^b, its K × M cells need no exponential of their own."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, ZERO, Floats, as_array, f32
+
+# With |a| and |b| within this, a factor is below e^40, and eight more cannot take a product of 1e150 past float64.
+LARGEST_LOGIT, FACTORS_A_CHECK, LARGE_PRODUCT = 20, 8, 1e150
+OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
+
+
+@numba.njit((MATRIX, MATRIX), **OPTIONS)
+def _log_partitions(odds: Floats, factors: Floats) -> Floats:
+    """[events, M] and [M, K] → Σ_m log(1 + odds × factors), [events, K]."""
+    labels, components = factors.shape
+    sums, products = np.zeros((len(odds), components), f32), np.ones(components)
+    for n in range(len(odds)):
+        for m in range(labels):
+            own = odds[n, m]
+            for k in range(components):
+                products[k] *= 1 + np.float64(own * factors[m, k])
+            if m + 1 == labels or ((m + 1) % FACTORS_A_CHECK == 0 and products.sum() > LARGE_PRODUCT):
+                for k in range(components):
+                    sums[n, k] += np.log(products[k])
+                    products[k] = 1
+    return sums
+
+
+@numba.njit((MATRIX, MATRIX, MATRIX), **OPTIONS)
+def _weighted_means(odds: Floats, factors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """weights[n, k] × μ[n, k, m], summed over components [events, M], and over events [M, K]."""
+    by_event, by_component = np.empty_like(odds), np.zeros_like(factors)
+    for n in range(len(odds)):
+        for m in range(len(factors)):
+            own, total = odds[n, m], ZERO
+            for k in range(factors.shape[1]):
+                product = own * factors[m, k]
+                term = weights[n, k] * (product / (ONE + product))
+                total += term
+                by_component[m, k] += term
+            by_event[n, m] = total
+    return by_event, by_component
+
+
+def mixture_mean(tilts: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
+    """Without gradients."""
+    return torch.from_numpy(_weighted_means(as_array(tilts.exp()), as_array(logits.T.exp()), as_array(weights))[0])
+
+
+class LogPartitions(torch.autograd.Function):
+    """Σ_m softplus(tilts[n, m] + logits[k, m]), [events, K]."""
+
+    @staticmethod
+    def forward(ctx: Any, tilts: Tensor, logits: Tensor) -> Tensor:
+        ctx.odds = as_array(tilts.exp()), as_array(logits.T.exp())
+        return torch.from_numpy(_log_partitions(*ctx.odds))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        odds, factors = ctx.odds
+        by_event, by_component = _weighted_means(odds, factors, as_array(grad))
+        return torch.from_numpy(by_event), torch.from_numpy(by_component).T

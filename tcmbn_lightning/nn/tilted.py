@@ -1,0 +1,73 @@
+"""TCMBNPlus's head: a fixed mixture that knows which labels go together, tilted towards what the history favours."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from tcmbn_lightning.nn.counting import History
+from tcmbn_lightning.nn.heads import Head
+from tcmbn_lightning.nn.kernels.compiled import kernels_apply
+from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
+from tcmbn_lightning.nn.knowledge import GroupKnowledge
+from tcmbn_lightning.nn.mixture import BernoulliMixture
+
+EM_STEPS, PRIOR_EVENTS = 20, 10
+
+
+class TiltedHead(Head):
+    """Component k has the logits b_k + a, for the history's tilts a.
+
+    Multiplying a mixture by exp(a·y) gives that, and also multiplies π_k by Z_k(a) / Z_k(0), where Z_k is the
+    component's normaliser. Here that ratio has a learned power, beside what the context says of π.
+    """
+
+    def __init__(self, context_width: int, labels: int, components: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(components, labels))
+        self.to_weights = nn.Linear(context_width, components)
+        self.to_weights.weight.data /= 10
+        self.power = nn.Parameter(torch.tensor(0.5))
+
+    @torch.no_grad()
+    def start_from(self, sets: Tensor, rates: Tensor) -> None:
+        """Fit the fixed mixture to these [events, labels] by EM, from components that each lean to one of the sets."""
+        distinct, counts = sets.unique(dim=0, return_counts=True)
+        drawn = torch.multinomial(counts.float(), min(len(self.logits), len(distinct)))
+        means = (distinct[drawn[torch.arange(len(self.logits)) % len(drawn)]] + rates) / 2
+        means, sizes = means * (1 - torch.rand_like(means) / 10), torch.ones(len(means))
+        for _ in range(EM_STEPS):
+            log_joint = sizes.log() + distinct @ means.logit().T + (1 - means).log().sum(1)
+            shares = log_joint.softmax(1) * counts[:, None]
+            means = (shares.T @ distinct + PRIOR_EVENTS * rates) / (shares.sum(0)[:, None] + PRIOR_EVENTS)
+            means, sizes = means.clamp(1e-7, 1 - 1e-4), shares.sum(0) + 1
+        self.logits[:], self.to_weights.bias[:] = means.logit(), 2 * (sizes / sizes.sum()).log()
+
+    def forward(self, history: History) -> BernoulliMixture:
+        tilts, logits, log_weights, _ = self._parts(history)
+        return BernoulliMixture(log_weights, tilts[:, None] + logits, validate_args=False)
+
+    def score(self, history: History, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if not kernels_apply(history.tilts):
+            return super().score(history, targets)
+        tilts, logits, log_weights, _ = parts = self._parts(history)
+        return _log_prob(*parts, targets), mixture_mean(tilts, logits, log_weights.exp()).clamp_(max=1)
+
+    def loss(self, history: History, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
+        if len(knowledge.q) or not kernels_apply(history.tilts):
+            return super().loss(history, targets, knowledge)
+        return -_log_prob(*self._parts(history), targets).sum()
+
+    def _parts(self, history: History) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """a [events, M], b [K, M], log π [events, K], and log Z [events, K]. Under mixed precision, in float32."""
+        tilts, logits = (
+            part.to(self.logits.dtype).clamp(-LARGEST_LOGIT, LARGEST_LOGIT) for part in (history.tilts, self.logits)
+        )
+        partitions = (
+            LogPartitions.apply(tilts, logits) if kernels_apply(tilts) else softplus(tilts[:, None] + logits).sum(-1)
+        )
+        weights = self.to_weights(history.context) / 2 + self.power * (partitions - softplus(logits).sum(1))
+        return tilts, logits, weights.log_softmax(1), partitions
+
+
+def _log_prob(tilts: Tensor, logits: Tensor, log_weights: Tensor, partitions: Tensor, targets: Tensor) -> Tensor:
+    return (log_weights + targets @ logits.T - partitions).logsumexp(1) + (targets * tilts).sum(1)

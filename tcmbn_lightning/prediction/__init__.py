@@ -1,0 +1,1 @@
+"""From a trained model and entities' histories to tables of what comes next."""

@@ -1,0 +1,131 @@
+"""`lightning predict`, and the same from Python."""
+
+import csv
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from streamkit.errors import UserError
+from tcmbn_lightning import TCMBN, fit, load
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.prediction import forecasts
+from tests.helpers import ROOT, loaded_file, small_table, write_files
+
+NAMES = {"coin-000": "=1+1", "coin-001": 'a "b", c'}
+COLUMNS = {"entity": "who", "time": "when"}
+
+
+def orders(sequences=60, seed=0):
+    frame = small_table(sequences, seed).replace({"label": NAMES})
+    return frame.assign(time=pd.to_datetime((frame.time * 86_400).round(), unit="s")).rename(columns=COLUMNS)
+
+
+@pytest.fixture(scope="module", params=["plus", "paper"])
+def predictor(request):
+    model = TCMBN(components=4) if request.param == "paper" else None
+    return fit(orders(), model, max_epochs=3, verbose=False, window=6, **COLUMNS)
+
+
+def test_a_prediction_is_what_scoring_gives_once_the_event_has_come(predictor):
+    frame = orders(20, seed=1)
+    is_last = frame.when == frame.groupby("who").when.transform("max")
+    data = loaded_file(frame.assign(split=np.where(is_last, "test", "train")), window=6, **COLUMNS)
+    (batch,) = data.test_dataloader()
+    entities = data.events.entities[np.searchsorted(data.events.starts, batch.windows[:, 0])]
+    found = predictor.predict(frame[~is_last]).pivot(index="entity", columns="label", values="probability")
+    np.testing.assert_allclose(found.loc[entities, predictor.labels], predictor.model(batch).mean.detach(), atol=1e-6)
+
+
+def test_chunks_a_reload_and_the_command_change_nothing(predictor, lightning, monkeypatch):
+    frame = orders(30, seed=2)
+    frame.to_csv("new.csv")
+    expected = predictor.predict(frame)
+    predictor.save("model.ckpt")
+    pd.testing.assert_frame_equal(load("model.ckpt").predict("new.csv"), expected, check_exact=True)
+    monkeypatch.setattr(forecasts, "EVALUATION_EVENTS", 7)
+    for name in ("next.parquet", "next.csv"):
+        assert lightning("predict", "--ckpt_path", "model.ckpt", "--data.path", "new.csv", "--output", name).status == 0
+    written = pd.read_csv("next.csv", dtype={"entity": str}).replace({"label": {"'=1+1": "=1+1"}})
+    for table in (pd.read_parquet("next.parquet"), written):
+        pd.testing.assert_frame_equal(table.iloc[:, :4], expected.iloc[:, :4], check_dtype=False, atol=1e-6)
+    with open("next.csv") as file:
+        assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
+
+
+def test_each_entity_gets_one_label_of_each_group_and_its_top_k(predictor):
+    frame = orders(20, seed=3)
+    rows = predictor.predict(frame)
+    groups = rows.label.map(dict(zip(predictor.labels, predictor.model.schema.groups, strict=True)))
+    assert sorted(rows.index[rows.predicted]) == sorted(rows.groupby(["entity", groups]).probability.idxmax())
+    top = rows.sort_values("probability", ascending=False).groupby("entity").head(2).sort_index()
+    pd.testing.assert_frame_equal(predictor.predict(frame, top_k=2), top.reset_index(drop=True))
+
+
+def test_labels_outside_a_group_have_their_own_thresholds():
+    schema = Schema(list("abcde"), ["g", None, "g", None, "g"], {"g": 2}, "days", 1.0)
+    chances = np.array([[0.1, 0.3, 0.05, 0.3, 0.2]], "f")
+    decided = forecasts.decide(chances, np.argsort(-chances), [0.9, 0.2, 0.0, 0.4, 0.9], schema)
+    assert decided.tolist() == [[True, True, False, False, True]]
+
+
+def test_new_entities_of_one_event_are_served_and_unknown_labels_reported(predictor):
+    frame = pd.DataFrame(
+        {"who": ["007", "@x", "@x"], "when": "2030-01-31", "label": ["new", "new", "=1+1"], "split": "?"}
+    )
+    with pytest.warns(UserWarning, match="2 rows with one of 1 labels that the model never saw, such as 'new'"):
+        rows = predictor.predict(frame)
+    assert rows.entity.value_counts().to_dict() == {"007": 7, "@x": 7}
+    if not isinstance(predictor.model, TCMBN):
+        assert (
+            (rows.time_q10 > "2030-01-31") & (rows.time_q10 < rows.expected_time) & (rows.expected_time < rows.time_q90)
+        ).all()
+    with pytest.raises(UserError, match="knows none of the labels"):
+        predictor.predict(frame[:2])
+
+
+def test_joint_answers_equal_enumeration(predictor):
+    frame, names = orders(3, seed=4), np.array(predictor.labels)
+    ((entities, mixture),) = predictor._mixtures(frame, {})
+    sets = np.array(list(itertools.product([False, True], repeat=7)))[1:]
+    chances = mixture.log_prob(torch.from_numpy(sets)[:, None]).exp().numpy()
+    best = predictor.most_likely_sets(frame)
+    assert best.labels.tolist() == [list(names[held]) for held in sets[chances.argmax(0)]]
+    assert best.probability.tolist() == pytest.approx(chances.max(0))
+    met = chances * (sets[:, :1] & ~sets[:, 1:2])
+    found = predictor.given(frame, names[0], [names[1]]).pivot(index="entity", columns="label", values="probability")
+    np.testing.assert_allclose(found.loc[entities, names[2:]], (met / met.sum(0)).T @ sets[:, 2:], atol=1e-5)
+    with pytest.raises(UserError, match=r"no label 'coin-2'\. The nearest are 'coin-002'"):
+        predictor.given(frame, "coin-2")
+
+
+def test_futures_follow_the_predictions_and_a_seed(predictor):
+    frame = orders(2, seed=5)
+    futures = predictor.sample_futures(frame, steps=3, samples=2000)
+    shares = futures[futures.step == 1].groupby(["entity", "label"]).size() / 2000
+    expected = predictor.predict(frame).set_index(["entity", "label"]).probability
+    assert (shares.sub(expected, fill_value=0)).abs().max() < 0.04
+    times = futures.groupby(["entity", "sample", "step"]).time.first().unstack()
+    assert times.shape == (4000, 3)
+    assert ((times[1] <= times[2]) & (times[2] <= times[3])).all()
+    again, other = (predictor.sample_futures(frame, steps=3, samples=2000, seed=seed) for seed in (0, 1))
+    assert (futures.equals(again), futures.equals(other)) == (True, False)
+
+
+def test_a_drawn_event_is_the_history_of_the_next():
+    entity, time = np.divmod(np.arange(1500), 10)
+    frame = pd.DataFrame({"entity": entity, "time": time, "label": (entity + time) % 5})
+    futures = fit(frame, max_epochs=6, verbose=False).sample_futures(frame[:3], steps=4, samples=50)
+    assert futures.groupby("step").label.agg(lambda labels: labels.mode()[0]).tolist() == list("3401")
+    assert futures.groupby("step").time.median().tolist() == pytest.approx([3, 4, 5, 6], abs=0.2)
+
+
+def test_a_released_checkpoint_predicts_and_the_data_is_never_overwritten(lightning):
+    stored = "predict", "--ckpt_path", ROOT / "tests/stored/format_1.ckpt", "--data.path", "events"
+    events = pd.read_csv(ROOT / "tests/stored/simulated.csv")
+    write_files({"events/all.csv": events.to_csv()})
+    assert lightning(*stored, "--output", "next.csv", "--top_k", 1).status == 0
+    assert sorted(pd.read_csv("next.csv").entity) == sorted(events.entity.unique())
+    assert "would overwrite" in lightning(*stored, "--output", "events/all.csv").err
