@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo data test format bench bench-loading bench-sftl accuracy reproduce-sftl
+.PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
 
 help:  ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 setup: .venv/.installed  ## Create .venv, install the project in it, and compile its kernels
 
@@ -36,6 +36,9 @@ bench: setup  ## Time training on one thread; PEER='command' times another progr
 
 bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 million rows, beside pandas
 	$(BIN)/python -m benchmarks.loading
+
+bench-predicting: setup  ## Time fit and predict on simulated tables of 100,000 entities and of 5,000 labels
+	$(BIN)/python -m benchmarks.predicting
 
 bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.tensors $(if $(PEER),--peer '$(PEER)')

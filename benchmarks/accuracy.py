@@ -29,7 +29,9 @@ def print_scores(name: str, runs: list[dict[str, Any]]) -> None:
         return f"{mean(scores):.4f} ({min(scores):.4f} to {max(scores):.4f})"
 
     baseline = " / ".join(f"{mean(run[key] for run in runs):.4f}" for key in ("baseline/auc", "baseline/f1"))
-    print_row(name, summary("test/auc"), summary("test/f1"), f"{max(run['wall_seconds'] for run in runs):.0f}", baseline)
+    print_row(
+        name, summary("test/auc"), summary("test/f1"), f"{max(run['wall_seconds'] for run in runs):.0f}", baseline
+    )
 
 
 def main() -> None:
@@ -38,7 +40,9 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=[*NAMES, "pm", "hm"], default=[*NAMES, "pm", "hm"])
     parser.add_argument("--race", action="store_true", help="time the shortest fit that passes the authors' AUC")
     options = parser.parse_args()
-    tables = {name: split_file(name) if name in NAMES else split_file(name).parents[1] / "pm_hm" for name in options.sets}
+    tables = {
+        name: split_file(name) if name in NAMES else split_file(name).parents[1] / "pm_hm" for name in options.sets
+    }
     if missing := [str(table) for table in tables.values() if not Path(table).exists()]:
         sys.exit(f"Missing {', '.join(missing)}. Set TCMBN_DATA to the folder that holds them.")
     if options.race:

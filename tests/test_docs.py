@@ -35,6 +35,16 @@ def test_the_commands_and_the_python_for_ones_own_table_run(lightning):
     assert names["data"].schema.group_names == ["item", "shop"]
 
 
+def test_the_predictions_page_runs(lightning):
+    orders = small_table(20).replace({"label": {"coin-000": "tea"}}).set_axis(["customer", "date", "item", "_"], axis=1)
+    write_files(dict.fromkeys(["orders.csv", "new_orders.csv"], orders.to_csv()))
+    exec(blocks("docs/predictions.md", "python")[0], names := {})
+    assert (len(names["likely"]), len(names["baskets"]), names["futures"].step.max()) == (60, 20, 4)
+    for line in blocks("docs/predictions.md", "sh")[0].replace("runs/RUN/best", "orders").splitlines():
+        assert lightning(*shlex.split(line)[1:], "--data.path=orders.csv").status == 0
+    assert (len(pd.read_csv("next.csv")), len(pd.read_parquet("next.parquet"))) == (140, 100)
+
+
 def test_the_example_model_trains_and_scores_from_its_checkpoint(lightning, table, tmp_path, monkeypatch):
     (tmp_path / "last_event.py").write_text(blocks("docs/models.md", "python")[1])
     monkeypatch.syspath_prepend(tmp_path)

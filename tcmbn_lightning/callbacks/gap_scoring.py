@@ -12,7 +12,6 @@ from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
 
-
 SCORES = "time_nll", "time_mae", "time_log_error", "time_coverage80"
 
 
