@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from itertools import count
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -16,11 +15,14 @@ AUTHORS_AUC = {"defi": 0.868, "dunnhumby": 0.675, "synthea": 0.756}
 
 def seconds_to_pass(name: str, model: str, seed: int) -> float:
     """Of the shortest fit whose test AUC passes the authors' final one."""
-    for epochs in count(1):
+    for epochs in range(1, 101):
         options = *MODELS[model], f"--seed_everything={seed}", f"--trainer.max_epochs={epochs}"
         run = fit(f"tcmbn_{name}", split_file(name), *options)
-        if run["test/auc"] > AUTHORS_AUC[name] or run["fit/epochs_run"] < epochs:
-            return run["fit/seconds"] if run["test/auc"] > AUTHORS_AUC[name] else float("inf")
+        if run["test/auc"] > AUTHORS_AUC[name]:
+            return run["fit/seconds"]
+        if run["fit/epochs_run"] < epochs:
+            break
+    return float("inf")
 
 
 def print_scores(name: str, runs: list[dict[str, Any]]) -> None:
