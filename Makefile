@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
+.PHONY: bench-lssa reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -11,7 +12,7 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -c 'import tcmbn_lightning' & events=$$!; \
+	$(BIN)/python -c 'import tcmbn_lightning; tcmbn_lightning.lssa([[1]], 1)' & events=$$!; \
 	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && wait $$events
 	@touch $@
 
@@ -40,11 +41,20 @@ bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 millio
 bench-predicting: setup  ## Time fit and predict on simulated tables of 100,000 entities and of 5,000 labels
 	$(BIN)/python -m benchmarks.predicting
 
+bench-lssa: setup  ## Time LSSA beside cvxpy; ARGS='--help' lists options
+	$(BIN)/python -m benchmarks.lssa $(ARGS)
+
 bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.tensors $(if $(PEER),--peer '$(PEER)')
 
 accuracy: setup  ## Train to the early stop on $TCMBN_DATA with three seeds; ARGS='--help' lists options
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+reproduce-table6: setup  ## Recover the graphs of simulated Ising data, by CMBN-LSSA and its baselines
+	$(BIN)/python -m tcmbn_lightning.experiments.table6 $(ARGS)
+
+reproduce-graphs: setup  ## Draw Dunnhumby's graphs at events 1 and 101, and the Illinois votes along the path of gamma
+	$(BIN)/python -m tcmbn_lightning.experiments.graph_figures $(ARGS)
 
 reproduce-sftl: setup  ## Five folds of SFTL and its baselines on $TCMBN_DATA/tensors; ARGS='--help' lists options
 	$(BIN)/python -m sftl_lightning.experiments.reproduce $(ARGS)

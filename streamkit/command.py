@@ -13,6 +13,7 @@ SUBCOMMANDS = {
     "validate": ("streamkit.subcommands:validate", "Score a checkpoint on the validation split"),
     "test": ("streamkit.subcommands:test", "Score a checkpoint on the test split"),
     "predict": ("streamkit.subcommands:predict", "Write each entity's next event, or a tensor's answers to queries"),
+    "graph": ("tcmbn_lightning.graphs.command:graph", "Draw which labels go together"),
     "download": ("streamkit.downloads:download", "Fetch the public data sets into the data folder"),
 }
 
@@ -31,6 +32,7 @@ examples:
   lightning fit --ckpt_path runs/RUN/last.ckpt
   lightning test --ckpt_path runs/RUN/best.ckpt
   lightning predict --ckpt_path runs/RUN/best.ckpt --output next.csv --top_k 5
+  lightning graph --ckpt_path runs/RUN/best.ckpt --positions '[1, 101]' --output graphs
   lightning fit --config tensor --data.path readings.csv --data.modes '[site, sensor]'
   lightning predict --ckpt_path runs/RUN/best.ckpt --data.path queries.csv --output answers.csv
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from lightning import Callback, Trainer
 
-from sftl_lightning.callbacks.pictures import picture
 from sftl_lightning.scores import Tally
+from streamkit.pictures import picture
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
 from streamkit.spreadsheets import write_csv

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from lightning import Callback, Trainer
 
-from sftl_lightning.callbacks.pictures import picture
 from sftl_lightning.data import simulation
 from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.inference.intervals import Z90
+from streamkit.pictures import picture
 from streamkit.run_folder import RunFolder
 from streamkit.times import shown_times
 

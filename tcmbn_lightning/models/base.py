@@ -178,10 +178,13 @@ class EventModel(StreamModel):
         self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
     ) -> list[str]:
         assert isinstance(data, EventsData)
+        self.prepare_to_predict(checkpoint, data)
+        return write_forecasts(self, data, output, top_k)
+
+    def prepare_to_predict(self, checkpoint: dict[str, Any], data: EventsData) -> None:
         self.restore(checkpoint)
         data.read_histories(self.schema)
         _require_same_edition(checkpoint, data)
-        return write_forecasts(self, data, output, top_k)
 
     def _take_thresholds(self, checkpoint: dict[str, Any]) -> None:
         """A checkpoint from before any validation, or from before labels had their own, gives each the common one."""

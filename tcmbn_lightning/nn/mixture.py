@@ -50,11 +50,18 @@ class BernoulliMixture(Distribution):
 
     @property
     def covariance(self) -> Tensor:
-        """[..., M, M]: Eq. 12, centred first so that rounding cannot make it indefinite."""
+        """[..., M, M]: Eq. 12."""
+        return _covariance(*self._spreads())
+
+    def total_covariance(self) -> Tensor:
+        """[M, M]: the sum over the batch, without a matrix for each."""
+        return _covariance(*(part.flatten(end_dim=-2) for part in self._spreads()))
+
+    def _spreads(self) -> tuple[Tensor, Tensor]:
+        """[..., K, M] each: the components' centred means times √π, and their own variances times π."""
         weights, means = self.log_weights.exp()[..., None], self.logits.sigmoid()
-        centred = means - self.mean[..., None, :]
-        within = (weights * means * (1 - means)).sum(-2)
-        return (weights * centred).mT @ centred + torch.diag_embed(within)
+        centred = means - (weights * means).sum(-2, keepdim=True)
+        return (self.log_weights[..., None] / 2).exp() * centred, weights * means * (1 - means)
 
     def given(self, present: Sequence[int] = (), absent: Sequence[int] = ()) -> "BernoulliMixture":
         """The distribution of the sets that hold some labels and lack others."""
@@ -78,3 +85,8 @@ class BernoulliMixture(Distribution):
         component = Categorical(logits=self.log_weights).sample(torch.Size(sample_shape))
         logits = self.logits.expand(*sample_shape, *self.logits.shape)
         return logits.take_along_dim(component[..., None, None], -2).squeeze(-2).sigmoid().bernoulli()
+
+
+def _covariance(between: Tensor, within: Tensor) -> Tensor:
+    """A product of centred means, so that rounding cannot make it indefinite."""
+    return between.mT @ between + torch.diag_embed(within.sum(-2))

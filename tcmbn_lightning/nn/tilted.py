@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from tcmbn_lightning.nn.counting import History
+from tcmbn_lightning.nn.em import fit_mixture
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.kernels.compiled import kernels_apply
 from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
@@ -30,17 +31,9 @@ class TiltedHead(Head):
 
     @torch.no_grad()
     def start_from(self, sets: Tensor, rates: Tensor) -> None:
-        """Fit the fixed mixture to these [events, labels] by EM, from components that each lean to one of the sets."""
-        distinct, counts = sets.unique(dim=0, return_counts=True)
-        drawn = torch.multinomial(counts.float(), min(len(self.logits), len(distinct)))
-        means = (distinct[drawn[torch.arange(len(self.logits)) % len(drawn)]] + rates) / 2
-        means, sizes = means * (1 - torch.rand_like(means) / 10), torch.ones(len(means))
-        for _ in range(EM_STEPS):
-            log_joint = sizes.log() + distinct @ means.logit().T + (1 - means).log().sum(1)
-            shares = log_joint.softmax(1) * counts[:, None]
-            means = (shares.T @ distinct + PRIOR_EVENTS * rates) / (shares.sum(0)[:, None] + PRIOR_EVENTS)
-            means, sizes = means.clamp(1e-7, 1 - 1e-4), shares.sum(0) + 1
-        self.logits[:], self.to_weights.bias[:] = means.logit(), 2 * (sizes / sizes.sum()).log()
+        """Fit the fixed mixture to these [events, labels]."""
+        weights, means = fit_mixture(sets, rates, len(self.logits), EM_STEPS, PRIOR_EVENTS)
+        self.logits[:], self.to_weights.bias[:] = means.logit(), 2 * weights.log()
 
     def forward(self, history: History) -> BernoulliMixture:
         tilts, logits, log_weights, _ = self._parts(history)

@@ -4,6 +4,7 @@ import difflib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -18,6 +19,8 @@ from streamkit.errors import UserError, require
 from streamkit.formats import Frame
 from streamkit.spreadsheets import without_dictionaries
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity
+from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.prediction.forecasts import forecasts, next_batches
@@ -101,6 +104,17 @@ class Predictor:
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             return sample_futures(self.model, *self._histories(events, settings), steps, samples)
+
+    def graphs(self, events: Table, **settings: Any) -> list[LabelGraph]:
+        """What `lightning graph` draws. It takes that command's options, such as `positions`, `entity` and `edges`.
+
+        Here `entity` and `max_labels` are the graph's, and not settings of the table.
+        """
+        selection, sparsity = (
+            kind(**{field.name: settings.pop(field.name) for field in fields(kind) if field.name in settings})
+            for kind in (Selection, Sparsity)
+        )
+        return model_graphs(self.model, *self._histories(events, settings), selection, sparsity)  # type: ignore[arg-type]
 
     def _histories(self, events: Table, settings: dict[str, Any]) -> tuple[Events, int]:
         data = resolve_name(self._data["class_path"])(**self._data["init_args"] | {"path": events} | settings)

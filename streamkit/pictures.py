@@ -1,4 +1,4 @@
-"""A figure for the run folder, in which users' text stays text."""
+"""A figure saved as a file, in which users' text stays text."""
 
 import warnings
 from collections.abc import Iterator
@@ -14,11 +14,12 @@ STYLE = {
     "axes.spines.right": False,
     "axes.titlesize": "medium",
     "font.size": 9,
+    "svg.fonttype": "none",
 }
 
 
 @contextmanager
-def picture(path: Path, width: float, height: float) -> Iterator[Any]:
+def picture(path: Path, width: float, height: float, *copies: Path) -> Iterator[Any]:
     # Importing matplotlib takes half a second, which predicting need not pay.
     import matplotlib
     from matplotlib.figure import Figure
@@ -27,4 +28,5 @@ def picture(path: Path, width: float, height: float) -> Iterator[Any]:
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         figure = Figure((width, height), layout="constrained")
         yield figure
-        figure.savefig(path, dpi=120)
+        for target in (path, *copies):
+            figure.savefig(target, dpi=120)

@@ -1,0 +1,63 @@
+"""CMBN-LSSA: the graph of yes-or-no data that has no times."""
+
+import math
+import os
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from streamkit.errors import require
+from streamkit.formats import Frame
+from tcmbn_lightning.data.binary_table import read_binary
+from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Scale, Sparsity
+from tcmbn_lightning.graphs.lssa import MOST_DEFAULT_EDGES
+from tcmbn_lightning.nn.em import fit_mixture
+from tcmbn_lightning.nn.mixture import BernoulliMixture
+
+COMPONENTS, EM_STEPS, PRIOR_ROWS = 64, 100, 0.1
+TITLE = "label graph"
+
+
+def binary_graph(
+    table: str | os.PathLike | Frame | ArrayLike,
+    gamma: float | None = None,
+    edges: int | None = None,
+    scale: Scale | None = None,
+    components: int | None = None,
+    seed: int = 0,
+) -> LabelGraph:
+    """Fit a mixture of Bernoullis to the rows, and give its covariance to LSSA.
+
+    Args:
+        table: a file, frame or array with a column for each label: 0 and 1, ±1, true and false, or yes and no.
+        gamma: LSSA's penalty. Left open, it is about the sampling error, and larger where that gives over 120 edges.
+        edges: a number of edges, from which gamma follows.
+        scale: what LSSA gets. Left open, it is the covariance where gamma is given.
+        components: of the mixture; by default 64.
+    """
+    sparsity = Sparsity(gamma, edges, scale)
+    require(components is None or components >= 1, "components", components, "at least 1")
+    labels, rows = read_binary(table, MOST_LABELS)
+    moments = mixture_moments(labels, rows, components or COMPONENTS, seed)
+    if gamma is not None or edges is not None:
+        return sparsity.graph(TITLE, moments)
+    # A correlation's standard error is 1 / √rows, and more labels bring larger errors among them.
+    noise = math.sqrt(math.log(len(labels)) / 2 / len(rows))
+    if scale == "covariance":
+        noise *= float(moments.covariance.diagonal().mean())
+    graph = Sparsity(noise, scale=scale or "correlation").graph(TITLE, moments)
+    if graph.solution.edges <= MOST_DEFAULT_EDGES:
+        return graph
+    return Sparsity(edges=MOST_DEFAULT_EDGES, scale=scale).graph(TITLE, moments)
+
+
+def mixture_moments(labels: list[str], rows: NDArray[np.bool_], components: int, seed: int = 0) -> Moments:
+    """With no history to read, CMBN is a plain mixture, whose likelihood EM raises faster than gradients do."""
+    sets = torch.from_numpy(rows).double()
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        weights, means = fit_mixture(sets, sets.mean(0).clamp(1e-6, 1 - 1e-6), components, EM_STEPS, PRIOR_ROWS)
+    mixture, varies = BernoulliMixture(weights.log(), means.logit()), rows.any(0) & ~rows.all(0)
+    covariance = mixture.covariance.numpy() * np.outer(varies, varies)
+    return Moments(labels, [None] * len(labels), rows.mean(0), covariance, len(rows))

@@ -1,0 +1,76 @@
+"""`lightning graph`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from streamkit.cli import StreamCLI
+from streamkit.errors import UserError
+from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.graphs.binary import binary_graph
+from tcmbn_lightning.graphs.label_graph import LabelGraph, Scale, Sparsity, save_graphs
+from tcmbn_lightning.graphs.pooling import DEFAULT_LABELS, Selection, model_graphs
+from tcmbn_lightning.models.base import EventModel
+
+SELECTION: dict[str, dict[str, Any]] = {
+    "positions": {"type": int | list[int], "default": [], "help": "A graph for each: 1 is after each first event."},
+    "since": {"type": str, "help": "Only events from this date or time on."},
+    "before": {"type": str, "help": "Only events before this date or time."},
+    "entity": {"type": str, "help": "Only this entity's events. Alone, it means its last."},
+    "max_labels": {"type": int, "default": DEFAULT_LABELS, "help": "Only so many, the most frequent in training."},
+}
+SPARSITY: dict[str, dict[str, Any]] = {
+    "gamma": {"type": float, "help": "LSSA's penalty. Left open, it is chosen to give --edges."},
+    "edges": {"type": int, "help": "By default one and a half a label, up to 120."},
+    "scale": {"choices": Scale.__args__, "help": "What LSSA gets: by default the covariance with --gamma only."},  # type: ignore[attr-defined]
+}
+BOTH: dict[str, dict[str, Any]] = {
+    "output": {"type": str, "default": "graphs", "help": "The folder to write to."},
+    "binary": {"type": str, "help": "In place of a checkpoint: a table with a yes-or-no column for each label."},
+}
+
+
+class GraphCLI(StreamCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        _add(parser, SELECTION | SPARSITY | BOTH)
+
+
+def graph(arguments: Sequence[str]) -> None:
+    is_binary = any(argument.partition("=")[0] == "--binary" for argument in arguments)
+    graphs, notes, output = (_of_table if is_binary else _of_checkpoint)(arguments)
+    pictures = save_graphs(graphs, output)
+    lines = [f"{picture}: {own.summary}" for picture, own in zip(pictures, graphs, strict=True)]
+    print(*notes, *lines, "Beside each picture are its SVG, its edge list and its GraphML.", sep="\n")
+
+
+def _of_table(arguments: Sequence[str]) -> tuple[list[LabelGraph], list[str], str]:
+    parser = argparse.ArgumentParser("lightning graph")
+    _add(parser, SPARSITY | BOTH | {"components": {"type": int, "help": "Of the mixture."}})
+    options = vars(parser.parse_args(arguments))
+    output, table = options.pop("output"), Path(options.pop("binary"))
+    return [binary_graph(table, **options)], [], output
+
+
+def _of_checkpoint(arguments: Sequence[str]) -> tuple[list[LabelGraph], list[str], str]:
+    cli = GraphCLI("graph", arguments)
+    model, data = cli.model, cli.datamodule
+    if not isinstance(model, EventModel) or not isinstance(data, EventsData):
+        raise UserError(f"{cli.config.ckpt_path} holds a {type(model).__name__}. Graphs need a model of events.")
+    selection = Selection(**{name: cli.config.get(name) for name in SELECTION})
+    sparsity = Sparsity(**{name: cli.config.get(name) for name in SPARSITY})
+    model.prepare_to_predict(cli.take_checkpoint(), data)
+    graphs = model_graphs(model, data.events, data.hparams["window"], selection, sparsity)
+    left_out = dict(data.left_out)
+    if rare := len(model.schema.labels) - len(graphs[0].labels):
+        left_out["of the rarest labels (--max_labels)"] = rare
+    notes = [f"Data: {data.edition}", *(f"  left out: {count:,} {reason}" for reason, count in left_out.items())]
+    return graphs, notes, cli.config.output
+
+
+def _add(parser: argparse.ArgumentParser, options: dict[str, dict[str, Any]]) -> None:
+    for name, settings in options.items():
+        parser.add_argument(f"--{name}", **settings)

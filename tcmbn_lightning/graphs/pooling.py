@@ -1,0 +1,119 @@
+"""From a model and entities' histories to graphs: the next event's covariance (Eq. 12), averaged over chosen events."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from streamkit.errors import UserError, require
+from streamkit.splits import Split
+from streamkit.tables import database, first_row, read_table
+from streamkit.times import DAYS, parse_times, shown_times
+from tcmbn_lightning.data.batches import Batches
+from tcmbn_lightning.data.events import Events, Indices
+from tcmbn_lightning.data.windows import windows_of
+from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Sparsity
+from tcmbn_lightning.nn.mixture import BernoulliMixture
+
+if TYPE_CHECKING:
+    from tcmbn_lightning.models.base import EventModel
+
+MOST_EVENTS, DEFAULT_LABELS = 10_000, 300
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The events after which the model is asked what comes next. Each condition narrows the others.
+
+    Args:
+        positions: One graph for each: 1 is after every entity's first event.
+        since: Only events from this date or time on.
+        before: Only events before this date or time.
+        entity: Only this entity's events. With no other condition, its last.
+        max_labels: Only so many labels, the most frequent in training.
+    """
+
+    positions: int | Sequence[int] = ()
+    since: Any = None
+    before: Any = None
+    entity: Any = None
+    max_labels: int = DEFAULT_LABELS
+
+    def __post_init__(self) -> None:
+        require(bool((np.array(self.positions) >= 1).all()), "positions", self.positions, "counted from 1")
+        require(2 <= self.max_labels <= MOST_LABELS, "max_labels", self.max_labels, f"from 2 to {MOST_LABELS:,}")
+
+    def chosen(self, events: Events, unit: str) -> Iterator[tuple[str, Indices]]:
+        """Each graph's title, and its events."""
+        places, words = np.arange(len(events.times)), []
+        if self.entity is not None:
+            if not len(found := np.flatnonzero(events.entities == str(self.entity))):
+                raise UserError(
+                    f"The data has no entity {str(self.entity)!r}. Its ids are like {events.entities[0]!r}."
+                )
+            places, words = places[slice(*events.starts[found[0] : found[0] + 2])], [f"entity {self.entity}"]
+        times = events.times[places]
+        for word, bound in {"since": self.since, "before": self.before}.items():
+            if bound is not None:
+                places = places[(events.times[places] < _read_time(word, bound, unit)) == (word == "before")]
+                words.append(f"{word} {bound}")
+        if not len(places):
+            first, last = shown_times([times.min(), times.max()], unit)
+            raise UserError(f"There is no event for {', '.join(words)}. The times run from {first} to {last}.")
+        positions = places + 1 - events.starts[np.searchsorted(events.starts, places, "right") - 1]
+        for position in dict.fromkeys(np.ravel(self.positions).tolist()):
+            if position not in positions:
+                span = f"{positions.min():,} to {positions.max():,}"
+                raise UserError(f"No chosen event is at position {position:,}. They run from {span}.")
+            yield ", ".join([*words, f"position {position}"]), places[positions == position]
+        if not np.size(self.positions):
+            only_entity = self.entity is not None and len(words) == 1
+            yield ", ".join(words) or "all events", places[-1:] if only_entity else places
+
+
+def model_graphs(
+    model: "EventModel", events: Events, window: int, selection: Selection, sparsity: Sparsity
+) -> list[LabelGraph]:
+    labels = np.sort(np.argsort(-model.baseline.rates.numpy(force=True), kind="stable")[: selection.max_labels])
+    return [
+        sparsity.graph(title, pooled_moments(model, events, window, chosen, labels))
+        for title, chosen in list(selection.chosen(events, model.schema.time_unit))
+    ]
+
+
+@torch.no_grad()
+def pooled_moments(model: "EventModel", events: Events, window: int, chosen: Indices, labels: Indices) -> Moments:
+    """The mean over the chosen events, or a fixed sample of them, of the moments of the event that follows."""
+    chosen = np.random.default_rng(0).choice(chosen, min(len(chosen), MOST_EVENTS), replace=False)
+    # Each earlier sequence's open end moves an event along by one.
+    following, events = chosen + np.searchsorted(events.starts, chosen, "right"), events.with_open_ends()
+    splits = np.full_like(events.splits, Split.TRAIN)
+    splits[following] = Split.TEST
+    events, schema = replace(events, splits=splits), model.schema
+    means, covariance = np.zeros(len(labels)), np.zeros((len(labels), len(labels)))
+    for batch in Batches(events, windows_of(events, Split.TEST, window), len(schema.labels), Split.TEST, None, None):
+        mixture = model(batch.to(model.device))
+        if not isinstance(mixture, BernoulliMixture):
+            raise UserError(f"{type(model).__name__} does not say which labels go together, so it has no graph.")
+        mixture = BernoulliMixture(mixture.log_weights, mixture.logits[..., labels], validate_args=False)
+        means += mixture.mean.sum(0).numpy(force=True)
+        covariance += mixture.total_covariance().numpy(force=True)
+    names, groups = ([part[label] for label in labels] for part in (schema.labels, schema.groups))
+    return Moments(names, groups, means / len(chosen), covariance / len(chosen), len(chosen))
+
+
+def _read_time(name: str, text: Any, unit: str) -> float:
+    """Spelled as a table's times may be."""
+    with database() as db:
+        table = read_table(db, pd.DataFrame({"time": [str(text)]}), ["time"])
+        try:
+            times, own_unit = parse_times(db, table, "time", None if unit == DAYS else "number")
+            (time,) = first_row(db, f"SELECT time FROM {times}") or (None,)
+        except UserError:
+            time = None
+    expected = "a date such as 2024-01-31" if unit == DAYS else "a number, as the data's times are"
+    require(time is not None and own_unit == unit, name, text, expected)
+    return time
