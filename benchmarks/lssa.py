@@ -6,7 +6,7 @@ import timeit
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from multiprocessing import Pool, TimeoutError
+from multiprocessing import TimeoutError, get_context
 
 import cvxpy
 import numpy as np
@@ -60,7 +60,7 @@ def beside_cvxpy(c: np.ndarray, gamma: float, objective: float, seconds: float, 
     trials += [("SCS", {"eps": eps}) for eps in (1e-4, 1e-5, 1e-7)]
     best = None
     for solver, settings in trials:
-        with Pool(1) as apart:
+        with get_context("forkserver").Pool(1, threadpool_limits, [1]) as apart:
             apart.apply(with_cvxpy, (np.eye(2), gamma, solver))
             try:
                 theirs, reached = apart.apply_async(with_cvxpy, (c, gamma, solver), settings).get(
@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=["mixtures", "real"], default=["mixtures", "real"])
     parser.add_argument("--patience", type=float, default=60, help="the most seconds for one solve by cvxpy")
     options = parser.parse_args()
+    get_context("forkserver").set_forkserver_preload(["__main__", "cvxpy", "tcmbn_lightning"])
     print_header(
         "Covariance", "Labels", "γ", "Seconds", "Steps", "cvxpy's seconds", "Ratio", "Objective against cvxpy's"
     )
@@ -92,7 +93,7 @@ def main() -> None:
             with threadpool_limits(1):
                 solution = tcmbn_lightning.lssa(c, gamma)
                 times = timeit.repeat(
-                    partial(tcmbn_lightning.lssa, c, gamma), number=1, repeat=9 if len(c) <= 100 else 1
+                    partial(tcmbn_lightning.lssa, c, gamma), number=1, repeat=51 if len(c) <= 100 else 1
                 )
                 seconds, compared = float(np.median(times)), len(c) <= (100 if cases == "mixtures" else MOST_FOR_CVXPY)
                 peer = beside_cvxpy(c, gamma, solution.objective, seconds, options.patience) if compared else [""] * 3

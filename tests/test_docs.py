@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import tcmbn_lightning
 from tests.helpers import ROOT, loaded_file, small_table, write_files
 from tests.tensors.helpers import waves
 
@@ -43,6 +44,18 @@ def test_the_predictions_page_runs(lightning):
     for line in blocks("docs/predictions.md", "sh")[0].replace("runs/RUN/best", "orders").splitlines():
         assert lightning(*shlex.split(line)[1:], "--data.path=orders.csv").status == 0
     assert (len(pd.read_csv("next.csv")), len(pd.read_parquet("next.parquet"))) == (140, 100)
+
+
+def test_the_graphs_page_runs(lightning, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    orders = small_table(20).replace({"entity": {0: "alice"}})
+    orders.assign(time=pd.to_datetime(orders.time, unit="D", origin="2024-01-01")).to_csv("orders.csv")
+    tcmbn_lightning.fit("orders.csv", max_epochs=1).save("orders.ckpt")
+    pd.crosstab([orders.entity, orders.time], orders.label).to_csv("answers.csv", index=False)
+    exec(blocks("docs/graphs.md", "python")[0], names := {})
+    assert (names["graphs"][1].title, len(names["path"])) == ("position 5", 3)
+    commands = blocks("docs/graphs.md", "sh")[0].replace("runs/RUN/best", "orders").replace("101", "2").splitlines()
+    assert [lightning(*shlex.split(line)[1:]).status for line in commands] == [0] * len(commands)
 
 
 def test_the_example_model_trains_and_scores_from_its_checkpoint(lightning, table, tmp_path, monkeypatch):

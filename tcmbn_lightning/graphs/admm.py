@@ -1,8 +1,10 @@
 """LSSA without its cone: min ½‖CP − I‖² + γ Σ_(i≠j) |P_ij| over symmetric P, by ADMM with Anderson acceleration.
 
 The quadratic's Hessian is P ↦ (QP + PQ) / 2 for Q = C². The penalty on pair (i, j) is ρ_ij = (d_i + d_j) / 2, with d
-in step with the squared variances, so one eigendecomposition of Q + diag(d) solves every step, and a rare label
-converges as quickly as a common one. ADMM's state is V = P + Y, where ρ∘Y is the multiplier of the pairs' penalty.
+in step with the square of each label's variance given the others. So one eigendecomposition of Q + diag(d) solves every
+step, and a rare label converges as quickly as a common one.
+
+ADMM's state is V = P + Y, where ρ∘Y is the multiplier of the pairs' penalty.
 """
 
 from typing import NamedTuple
@@ -10,11 +12,12 @@ from typing import NamedTuple
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 Matrix = NDArray[np.float64]
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
-FIRST_STIFFNESS, RELAXATION = 0.7, 1.7
+FIRST_STIFFNESS, RELAXATION, RIDGE = 1.2, 1.7, 0.03
 MEMORY, STEPS_TO_BALANCE = 16, 30
 # Below this share of Q's largest entry, eigenvalues would be rounding.
 FLOOR = 1e-14
@@ -34,14 +37,20 @@ class Metric(NamedTuple):
     """2 / (λ_i + λ_j), for the eigenvalues of Q + diag(d)."""
 
 
+def scales_of(c: Matrix) -> Matrix:
+    """The squares of the variances given the other labels, which a ridge keeps above 0 where C is singular."""
+    factor, indefinite = dpotrf(c + np.diag(RIDGE * c.diagonal()))
+    return c.diagonal() ** 2 if indefinite else 1 / (dtrtri(factor)[0] ** 2).sum(1) ** 2
+
+
 @compiled
-def _metric(c: Matrix, q: Matrix, stiffness: float) -> Metric:
-    d = np.maximum(stiffness * np.diag(c) ** 2, FLOOR * np.diag(q).max())
+def _metric(q: Matrix, wanted: Matrix) -> Metric:
+    d = np.maximum(wanted, FLOOR * np.diag(q).max())
     values, vectors = np.linalg.eigh(q + np.diag(d))
     values = np.maximum(values, d.min())
-    rho, rows, inverse_sums = np.empty_like(c), np.empty(c.shape, np.float32), np.empty(c.shape, np.float32)
-    for i in range(len(c)):
-        for j in range(len(c)):
+    rho, rows, inverse_sums = np.empty_like(q), np.empty(q.shape, np.float32), np.empty(q.shape, np.float32)
+    for i in range(len(q)):
+        for j in range(len(q)):
             rho[i, j], rows[i, j], inverse_sums[i, j] = (d[i] + d[j]) / 2, vectors[j, i], 2 / (values[i] + values[j])
     return Metric(rho, rows, inverse_sums)
 
@@ -142,14 +151,14 @@ def _state(pairs: Matrix, multipliers: Matrix, gamma: float, rho: Matrix) -> tup
 
 @compiled
 def solve(
-    c: Matrix, gamma: float, start: Matrix, tolerance: float, most_steps: int
+    c: Matrix, scales: Matrix, gamma: float, start: Matrix, tolerance: float, most_steps: int
 ) -> tuple[Matrix, float, float, int]:
     """P, its objective, its duality gap and the steps taken. Out of steps, it gives the best P that it noted.
 
     C's diagonal is positive, and at most 1.
     """
     q, stiffness, size = c @ c.T, FIRST_STIFFNESS, len(c) * (len(c) + 1) // 2
-    p, gradient, metric = start.copy(), np.empty_like(c), _metric(c, q, stiffness)
+    p, gradient, metric = start.copy(), np.empty_like(c), _metric(q, stiffness * scales)
     best, (lowest, its_gap) = start, _assess(c, q, p, gamma, gradient)
     v, bounds = _state(p, -gradient, gamma, metric.rho)
     states, changes, products = np.empty((MEMORY, size)), np.empty((MEMORY, size)), np.empty((MEMORY, MEMORY))
@@ -161,7 +170,7 @@ def solve(
             return p, objective, abs(gap), steps
         if not objective + abs(gap) < DIVERGED:
             stiffness, remembered = min(10 * stiffness, 1e6), 0
-            metric = _metric(c, q, stiffness)
+            metric = _metric(q, stiffness * scales)
             v, bounds = _state(best, np.zeros_like(c), gamma, metric.rho)
             continue
         if steps % STEPS_TO_BALANCE == STEPS_TO_BALANCE // 2:
@@ -172,7 +181,7 @@ def solve(
             imbalance = _imbalance(v, p, v_before, p_before, metric.rho)
             if not 1 / 3 < imbalance < 3:
                 stiffness = min(max(stiffness * min(max(imbalance, 1 / 30), 30) ** 0.7, 1e-10), 1e6)
-                multipliers, metric, remembered = metric.rho * (v - p), _metric(c, q, stiffness), 0
+                multipliers, metric, remembered = metric.rho * (v - p), _metric(q, stiffness * scales), 0
                 v, bounds = _state(p, multipliers, gamma, metric.rho)
         slot, previous, used = remembered % MEMORY, (remembered - 1) % MEMORY, min(remembered + 1, MEMORY)
         _step(v, p, q, gradient, metric, states[slot], changes[slot])

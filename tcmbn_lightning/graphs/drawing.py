@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from matplotlib.collections import PathCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.patches import PathPatch
 from matplotlib.path import Path as Curve
 from matplotlib.textpath import text_to_path
 from scipy.cluster.hierarchy import leaves_list, linkage
@@ -89,11 +90,16 @@ def _draw_ring(
     outward = np.column_stack([np.cos(angles), np.sin(angles)])
     places = centre + radius * outward
     strengths = graph.solution.partial_correlations[np.ix_(layout.order, layout.order)]
-    for i, j in sorted(np.argwhere(np.triu(strengths, 1)).tolist(), key=lambda pair: abs(strengths[*pair])):
-        # Neighbours are joined by a short arc, and opposites through the middle.
-        bend = centre + (places[[i, j]] - centre) * 0.85 * (1 - np.linalg.norm(outward[i] - outward[j]) / 2.4) ** 2
-        curve = Curve([places[i], *bend, places[j]], [Curve.MOVETO, *[Curve.CURVE4] * 3])
-        axes.add_artist(PathPatch(curve, fill=False, **_stroke(strengths[i, j], layout)))
+    pairs = np.argwhere(np.triu(strengths, 1))
+    pairs = pairs[np.abs(strengths[*pairs.T]).argsort()]
+    # Neighbours are joined by a short arc, and opposites through the middle.
+    bends = 0.85 * radius * (1 - np.linalg.norm(outward[pairs[:, 0]] - outward[pairs[:, 1]], axis=1) / 2.4) ** 2
+    curves = [
+        Curve([places[i], *(centre + bend * outward[[i, j]]), places[j]], [Curve.MOVETO, *[Curve.CURVE4] * 3])
+        for (i, j), bend in zip(pairs, bends, strict=True)
+    ]
+    strokes, widths = _strokes(strengths[*pairs.T], layout)
+    axes.add_collection(PathCollection(curves, facecolors="none", edgecolors=strokes, linewidths=widths), autolim=False)
     colours, probabilities = _group_colours(graph), graph.moments.probabilities[layout.order]
     fills = [colours.get(graph.moments.groups[label], "#333333") for label in layout.order]
     axes.scatter(*places.T, s=12 + 150 * probabilities, c=fills, edgecolors="white", linewidths=0.6, zorder=3)
@@ -104,10 +110,11 @@ def _draw_ring(
         axes.text(*centre + (radius + NAME_GAP) * direction, name, va="center", size=FONT, color=colour, **turned)
 
 
-def _stroke(strength: float, layout: Layout) -> dict[str, Any]:
-    share = abs(strength) / layout.strongest
-    colour = TOGETHER if strength > 0 else APART
-    return {"color": colour, "linewidth": 0.5 + WIDEST_EDGE * share, "alpha": 0.45 + 0.5 * share}
+def _strokes(strengths: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge's colour and width."""
+    shares, colours = np.abs(strengths) / layout.strongest, to_rgba_array([APART, TOGETHER])[1 * (strengths > 0)]
+    colours[:, 3] = 0.45 + 0.5 * shares
+    return colours, 0.5 + WIDEST_EDGE * shares
 
 
 def _group_colours(graph: "LabelGraph") -> dict[str | None, Any]:
@@ -116,10 +123,10 @@ def _group_colours(graph: "LabelGraph") -> dict[str | None, Any]:
 
 
 def _legend(graph: "LabelGraph", layout: Layout) -> list[Line2D]:
-    levels = layout.strongest * np.array([1, 0.25, -1, -0.25]) if layout.strongest else []
+    levels = layout.strongest * np.array([1, 0.25, -1, -0.25] if layout.strongest else [])
     lines = [
-        Line2D([], [], label=f"{'together' if level > 0 else 'apart'} {level:+.2g}", **_stroke(level, layout))
-        for level in levels
+        Line2D([], [], color=colour, linewidth=width, label=f"{'together' if level > 0 else 'apart'} {level:+.2g}")
+        for level, colour, width in zip(levels, *_strokes(levels, layout), strict=True)
     ]
     dots = [
         Line2D([], [], marker="o", linestyle="", color=colour, label=f" {_shortened(str(group))}")

@@ -125,7 +125,8 @@ class _Problem:
         if not len(self._c):
             return 0.0, 0.0, 0
         if gamma:
-            self._p, objective, gap, steps = admm.solve(self._c, float(gamma), self._p, self._tolerance, MOST_STEPS)
+            settings = float(gamma), self._p, self._tolerance, MOST_STEPS
+            self._p, objective, gap, steps = admm.solve(self._c, admm.scales_of(self._c), *settings)
             return objective, gap, steps
         values, vectors = np.linalg.eigh(self._c)
         null = np.abs(values) <= values[-1] * len(values) * np.finfo(float).eps
