@@ -50,12 +50,17 @@ def open_delimited(
 
 
 def find_header(file: TextIO, wanted: Sequence[str]) -> Header:
-    """The line that names most of the wanted columns."""
+    """The line that names most of the wanted columns; or else the first of the widest that is mostly filled."""
     lines, keys = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""], set(map(column_key, wanted))
     candidates = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
         for number, line in enumerate(lines, 1)
         for separator in SEPARATORS
     ]
-    best = max(candidates, key=lambda found: (len(keys & set(map(column_key, found[2]))), len(found[2])))
+
+    def merit(found: tuple[int, str, list[str]]) -> tuple[int, int, bool]:
+        cells = list(map(column_key, found[2]))
+        return len(keys & set(cells)), len(cells), cells.count("") <= (len(cells) - 1) // 2
+
+    best = max(candidates, key=merit)
     return Header(*best, "".join(lines[best[0] :]))

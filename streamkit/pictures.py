@@ -16,6 +16,8 @@ STYLE = {
     "font.size": 9,
     "svg.fonttype": "none",
 }
+# The usual fonts of Linux, macOS and Windows for the scripts that matplotlib's own lacks.
+WIDER_FONTS = "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei"
 
 
 @contextmanager
@@ -23,8 +25,11 @@ def picture(path: Path, width: float, height: float, *copies: Path) -> Iterator[
     # Importing matplotlib takes half a second, which predicting need not pay.
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.font_manager import fontManager
 
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    installed = fontManager.get_font_names()
+    fonts = {"font.family": ["sans-serif", *(name for name in WIDER_FONTS if name in installed)]}
+    with matplotlib.rc_context(STYLE | fonts), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         figure = Figure((width, height), layout="constrained")
         yield figure

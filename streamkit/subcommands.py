@@ -9,7 +9,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from streamkit.cli import StreamCLI
 from streamkit.console import show
 from streamkit.errors import UserError, require
-from streamkit.table_files import find_files
+from streamkit.table_files import require_apart
 
 
 def fit(arguments: Sequence[str]) -> None:
@@ -51,8 +51,7 @@ def predict(arguments: Sequence[str]) -> None:
         raise UserError("`lightning predict` needs --output: a .csv or .parquet file to write.")
     if Path(output).suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"--output must end in .csv or .parquet, but is {output}.")
-    if source and Path(output).resolve() in {file.resolve() for file in find_files(Path(source))}:
-        raise UserError(f"--output {output} would overwrite the data. Give another file.")
+    require_apart(Path(output), source)
     top_k = cli.config.top_k
     require(top_k is None or top_k >= 1, "--top_k", top_k, "at least 1")
     show(cli.trainer, *cli.model.write_predictions(cli.take_checkpoint(), cli.datamodule, Path(output), top_k))

@@ -128,6 +128,9 @@ class EventsData(LogLoader):
             )
         reason = f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
         self._use_labels(trained.labels, trained.groups, reason)
+        if self.schema.time_unit != trained.time_unit:
+            kinds = ["plain numbers" if own.time_unit == AS_GIVEN else "dates" for own in (self.schema, trained)]
+            raise UserError(f"The times in {self._origin} are {kinds[0]}, but the model was trained on {kinds[1]}.")
         if len(self.events.times) - len(self.events.entities) >= FEWEST_GAPS:
             self.check_time_unit(trained)
 

@@ -49,11 +49,11 @@ def votes(output: Path) -> Iterator[str]:
     seats = [f"seat {seat}" for seat in range(1, len(parties) + 1)]
     moments = mixture_moments(seats, rows, VOTE_COMPONENTS)._replace(groups=list(parties))
     path = lssa_path(moments.covariance, VOTE_GAMMAS)
-    graphs = [LabelGraph(f"gamma {solution.gamma}", moments, "covariance", solution) for solution in path]
+    graphs = [LabelGraph.of(f"gamma {solution.gamma}", moments, "covariance", solution) for solution in path]
     _save(graphs, output / "votes")
     democrats, republicans, both = (np.array(parties) == party for party in PARTIES.values())
     for graph in graphs:
-        strengths = graph.solution.partial_correlations
+        strengths = graph.strengths
         together, apart = (np.count_nonzero(sign * strengths[democrats][:, republicans] > 0) for sign in (1, -1))
         to_democrats, to_republicans = (
             np.count_nonzero(strengths[both][:, side] > 0) for side in (democrats, republicans)

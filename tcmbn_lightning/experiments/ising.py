@@ -35,12 +35,16 @@ def _pairs(matrix: np.ndarray) -> np.ndarray:
 
 
 def default_lssa(rows: Flags) -> Flags:
-    return _pairs(binary_graph(rows).solution.precision) != 0
+    return _pairs(binary_graph(rows).strengths) != 0
+
+
+def lssa_at_sampling_error(rows: Flags) -> Flags:
+    return _pairs(binary_graph(rows, len(rows) ** -0.5, scale="correlation").strengths) != 0
 
 
 def published_lssa(rows: Flags) -> Flags:
     gamma = 0.0005 if rows.shape == (150, 8) else 0.001
-    return _pairs(binary_graph(rows, gamma, components=COMPONENTS[rows.shape[1]]).solution.precision) != 0
+    return _pairs(binary_graph(rows, gamma, components=COMPONENTS[rows.shape[1]]).strengths) != 0
 
 
 def logistic_neighbourhoods(rows: Flags) -> Flags:
@@ -77,6 +81,7 @@ def graphical_lasso(rows: Flags) -> Flags:
 
 METHODS: dict[str, Callable[[Flags], Flags]] = {
     "CMBN-LSSA, our defaults": default_lssa,
+    "CMBN-LSSA, γ = 1/√samples on the correlation": lssa_at_sampling_error,
     "CMBN-LSSA, the paper's settings": published_lssa,
     "Logistic neighbourhoods": logistic_neighbourhoods,
     "Möbius inversion, quantile 0.2": partial(moebius_inversion, quantile=0.2),

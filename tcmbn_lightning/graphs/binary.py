@@ -11,7 +11,6 @@ from streamkit.errors import require
 from streamkit.formats import Frame
 from tcmbn_lightning.data.binary_table import read_binary
 from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Scale, Sparsity
-from tcmbn_lightning.graphs.lssa import MOST_DEFAULT_EDGES
 from tcmbn_lightning.nn.em import fit_mixture
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 
@@ -31,25 +30,15 @@ def binary_graph(
 
     Args:
         table: a file, frame or array with a column for each label: 0 and 1, ±1, true and false, or yes and no.
-        gamma: LSSA's penalty. Left open, it is about the sampling error, and larger where that gives over 120 edges.
-        edges: a number of edges, from which gamma follows.
-        scale: what LSSA gets. Left open, it is the covariance where gamma is given.
+        gamma, edges, scale: see `Sparsity`. By default no edge is weaker than the sampling error.
         components: of the mixture; by default 64.
     """
     sparsity = Sparsity(gamma, edges, scale)
-    require(components is None or components >= 1, "components", components, "at least 1")
+    require(components is None or components >= 2, "components", components, "at least 2")
     labels, rows = read_binary(table, MOST_LABELS)
     moments = mixture_moments(labels, rows, components or COMPONENTS, seed)
-    if gamma is not None or edges is not None:
-        return sparsity.graph(TITLE, moments)
     # A correlation's standard error is 1 / √rows, and more labels bring larger errors among them.
-    noise = math.sqrt(math.log(len(labels)) / 2 / len(rows))
-    if scale == "covariance":
-        noise *= float(moments.covariance.diagonal().mean())
-    graph = Sparsity(noise, scale=scale or "correlation").graph(TITLE, moments)
-    if graph.solution.edges <= MOST_DEFAULT_EDGES:
-        return graph
-    return Sparsity(edges=MOST_DEFAULT_EDGES, scale=scale).graph(TITLE, moments)
+    return sparsity.graph(TITLE, moments, noise=math.sqrt(math.log(len(labels)) / len(rows)))
 
 
 def mixture_moments(labels: list[str], rows: NDArray[np.bool_], components: int, seed: int = 0) -> Moments:

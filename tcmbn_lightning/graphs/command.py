@@ -1,6 +1,7 @@
 """`lightning graph`."""
 
 import argparse
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from streamkit.cli import StreamCLI
 from streamkit.errors import UserError
+from streamkit.table_files import require_apart
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.binary import binary_graph
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Scale, Sparsity, save_graphs
@@ -23,14 +25,16 @@ SELECTION: dict[str, dict[str, Any]] = {
     "max_labels": {"type": int, "default": DEFAULT_LABELS, "help": "Only so many, the most frequent in training."},
 }
 SPARSITY: dict[str, dict[str, Any]] = {
-    "gamma": {"type": float, "help": "LSSA's penalty. Left open, it is chosen to give --edges."},
+    "gamma": {"type": float, "help": "LSSA's penalty. Given, all that it leaves is drawn, as in the paper."},
     "edges": {"type": int, "help": "By default one and a half a label, up to 120."},
-    "scale": {"choices": Scale.__args__, "help": "What LSSA gets: by default the covariance with --gamma only."},  # type: ignore[attr-defined]
+    "scale": {"choices": Scale.__args__, "help": "What LSSA gets with --gamma; by default the covariance."},  # type: ignore[attr-defined]
 }
 BOTH: dict[str, dict[str, Any]] = {
     "output": {"type": str, "default": "graphs", "help": "The folder to write to."},
     "binary": {"type": str, "help": "In place of a checkpoint: a table with a yes-or-no column for each label."},
 }
+# The graphs, notes for the console, the folder to write to, and the data's path.
+Drawn = tuple[list[LabelGraph], list[str], str, str | Path | None]
 
 
 class GraphCLI(StreamCLI):
@@ -41,21 +45,25 @@ class GraphCLI(StreamCLI):
 
 def graph(arguments: Sequence[str]) -> None:
     is_binary = any(argument.partition("=")[0] == "--binary" for argument in arguments)
-    graphs, notes, output = (_of_table if is_binary else _of_checkpoint)(arguments)
+    graphs, notes, output, source = (_of_table if is_binary else _of_checkpoint)(arguments)
+    for own in graphs:
+        require_apart(Path(output, f"{own.file_stem}.csv"), source)
     pictures = save_graphs(graphs, output)
     lines = [f"{picture}: {own.summary}" for picture, own in zip(pictures, graphs, strict=True)]
     print(*notes, *lines, "Beside each picture are its SVG, its edge list and its GraphML.", sep="\n")
 
 
-def _of_table(arguments: Sequence[str]) -> tuple[list[LabelGraph], list[str], str]:
-    parser = argparse.ArgumentParser("lightning graph")
+def _of_table(arguments: Sequence[str]) -> Drawn:
+    parser = argparse.ArgumentParser("lightning graph --binary")
     _add(parser, SPARSITY | BOTH | {"components": {"type": int, "help": "Of the mixture."}})
     options = vars(parser.parse_args(arguments))
     output, table = options.pop("output"), Path(options.pop("binary"))
-    return [binary_graph(table, **options)], [], output
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        found = binary_graph(table, **options)
+    return [found], [str(note.message) for note in notes], output, table
 
 
-def _of_checkpoint(arguments: Sequence[str]) -> tuple[list[LabelGraph], list[str], str]:
+def _of_checkpoint(arguments: Sequence[str]) -> Drawn:
     cli = GraphCLI("graph", arguments)
     model, data = cli.model, cli.datamodule
     if not isinstance(model, EventModel) or not isinstance(data, EventsData):
@@ -68,7 +76,7 @@ def _of_checkpoint(arguments: Sequence[str]) -> tuple[list[LabelGraph], list[str
     if rare := len(model.schema.labels) - len(graphs[0].labels):
         left_out["of the rarest labels (--max_labels)"] = rare
     notes = [f"Data: {data.edition}", *(f"  left out: {count:,} {reason}" for reason, count in left_out.items())]
-    return graphs, notes, cli.config.output
+    return graphs, notes, cli.config.output, data.hparams["path"]
 
 
 def _add(parser: argparse.ArgumentParser, options: dict[str, dict[str, Any]]) -> None:

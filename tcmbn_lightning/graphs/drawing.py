@@ -26,6 +26,8 @@ GROUP_COLOURS = "#1b9e77", "#984ea3", "#e7298a", "#a6761d", "#e6ab02", "#17becf"
 # With more labels than this, those that have no edge in any of the graphs are only counted.
 MOST_WITH_ISOLATED = 50
 LONGEST_NAME = 48
+# A weaker partial correlation is never drawn at full width.
+FULL_WIDTH = 0.1
 # In points.
 FONT, SPACING, SMALLEST_RADIUS, NAME_GAP, WIDEST_EDGE, TITLE, LEGEND = 9, 13, 170, 10, 6, 44, 50
 
@@ -41,7 +43,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, graphs: Sequence["LabelGraph"]) -> "Layout":
-        strengths = np.array([np.triu(graph.solution.partial_correlations, 1) for graph in graphs])
+        strengths = np.array([np.triu(graph.strengths) for graph in graphs])
         # Labels that avoid each other need not sit together.
         ties = np.maximum(strengths, -strengths / 4).mean(0)
         ties += ties.T
@@ -52,7 +54,7 @@ class Layout(NamedTuple):
             distances = shortest_path(lengths[np.ix_(linked, linked)], directed=False)
             distances = np.minimum(distances, 2 * distances[np.isfinite(distances)].max())
             linked = linked[leaves_list(linkage(squareform(distances, checks=False), "average", optimal_ordering=True))]
-        return cls([*linked, *isolated], len(linked), float(np.abs(strengths).max()))
+        return cls([*linked, *isolated], len(linked), float(np.abs(strengths).max(initial=FULL_WIDTH)))
 
 
 def draw(graphs: Sequence["LabelGraph"], layout: Layout, path: Path, *copies: Path) -> None:
@@ -89,7 +91,7 @@ def _draw_ring(
     angles = math.pi / 2 - math.tau * (widths.cumsum() - widths / 2) / max(widths.sum(), 1)
     outward = np.column_stack([np.cos(angles), np.sin(angles)])
     places = centre + radius * outward
-    strengths = graph.solution.partial_correlations[np.ix_(layout.order, layout.order)]
+    strengths = graph.strengths[np.ix_(layout.order, layout.order)]
     pairs = np.argwhere(np.triu(strengths, 1))
     pairs = pairs[np.abs(strengths[*pairs.T]).argsort()]
     # Neighbours are joined by a short arc, and opposites through the middle.
@@ -106,7 +108,7 @@ def _draw_ring(
     for name, direction, angle, links in zip(names, outward, np.degrees(angles), strengths, strict=True):
         right = direction[0] >= 0
         turned = {"rotation": angle + 180 * (not right), "rotation_mode": "anchor", "ha": "left" if right else "right"}
-        colour = "black" if np.count_nonzero(links) > 1 else GREY
+        colour = "black" if links.any() else GREY
         axes.text(*centre + (radius + NAME_GAP) * direction, name, va="center", size=FONT, color=colour, **turned)
 
 
@@ -123,7 +125,7 @@ def _group_colours(graph: "LabelGraph") -> dict[str | None, Any]:
 
 
 def _legend(graph: "LabelGraph", layout: Layout) -> list[Line2D]:
-    levels = layout.strongest * np.array([1, 0.25, -1, -0.25] if layout.strongest else [])
+    levels = layout.strongest * np.array([1, 0.25, -1, -0.25])
     lines = [
         Line2D([], [], color=colour, linewidth=width, label=f"{'together' if level > 0 else 'apart'} {level:+.2g}")
         for level, colour, width in zip(levels, *_strokes(levels, layout), strict=True)

@@ -15,12 +15,15 @@ from streamkit.errors import UserError, require
 from streamkit.files import replacing
 from streamkit.spreadsheets import write_table
 from tcmbn_lightning.graphs.admm import Matrix
-from tcmbn_lightning.graphs.lssa import Solution, check_choice, lssa
+from tcmbn_lightning.graphs.lssa import MOST_DEFAULT_EDGES, Solution, check_choice, default_edges, lssa
 
 Scale = Literal["covariance", "correlation"]
 MOST_LABELS = 1000
 # Below this, a label's correlations rest on almost no events.
 SMALLEST_VARIANCE = 1e-4
+# The shrinkage keeps two identical labels' edge, whose gradient it is, above the penalty.
+SHRINKAGE, SMALL_GAMMA = 0.05, 0.005
+WEAKEST, ROUNDING = 0.01, 1e-9
 EDGE_COLUMNS = pa.schema({"source": pa.string(), "target": pa.string(), "partial_correlation": pa.float32()})
 NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -39,11 +42,13 @@ class Moments(NamedTuple):
 class Sparsity:
     """How a covariance becomes a graph.
 
+    At a large γ, LSSA drops the links of labels that nearly always come together, since their matrix is near singular.
+    So by default γ is small, and the strongest partial correlations are kept.
+
     Args:
-        gamma: LSSA's penalty. Left open, it is chosen to give `edges`.
+        gamma: LSSA's penalty. Given, every entry that it leaves is an edge, as in the paper.
         edges: By default one and a half a label, up to 120.
-        scale: Whether LSSA gets the covariance, as in the paper, or the correlation. Left open, it is the covariance
-            where gamma is given.
+        scale: What LSSA gets with `gamma`: by default the covariance. Given alone, γ is chosen to leave `edges`.
     """
 
     gamma: float | None = None
@@ -54,10 +59,21 @@ class Sparsity:
         check_choice(self.gamma, self.edges)
         require(self.scale in (None, "covariance", "correlation"), "scale", self.scale, "covariance or correlation")
 
-    def graph(self, title: str, moments: Moments) -> "LabelGraph":
-        scale: Scale = self.scale or ("correlation" if self.gamma is None else "covariance")
-        matrix = moments.covariance if scale == "covariance" else correlation_of(moments.covariance)
-        return LabelGraph(title, moments, scale, lssa(matrix, self.gamma, self.edges))
+    def graph(self, title: str, moments: Moments, noise: float = 0) -> "LabelGraph":
+        """Where the `noise` in a partial correlation is known, the defaults keep all above it, up to 120."""
+        correlation = correlation_of(moments.covariance)
+        if self.gamma is not None or self.scale:
+            solution = lssa(correlation if self.scale == "correlation" else moments.covariance, self.gamma, self.edges)
+            return LabelGraph.of(title, moments, self.scale or "covariance", solution)
+        shrunk = (1 - SHRINKAGE) * correlation + SHRINKAGE * np.eye(len(correlation))
+        solution = lssa(shrunk, SMALL_GAMMA)
+        solution = lssa(shrunk, 0) if solution.edges < (self.edges or 0) else solution
+        strengths = np.triu(solution.partial_correlations, 1)
+        most = MOST_DEFAULT_EDGES if noise else default_edges(len(shrunk))
+        wanted = most if self.edges is None else self.edges
+        strengths.flat[np.argsort(-np.abs(strengths), axis=None, kind="stable")[wanted:]] = 0
+        strengths[np.abs(strengths) < (max(noise, WEAKEST) if self.edges is None else ROUNDING)] = 0
+        return LabelGraph(title, moments, "correlation", solution, strengths + strengths.T)
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,13 @@ class LabelGraph:
     moments: Moments
     scale: Scale
     solution: Solution
+    strengths: Matrix
+    """[labels, labels]: the edges' partial correlations, and 0 elsewhere."""
+
+    @classmethod
+    def of(cls, title: str, moments: Moments, scale: Scale, solution: Solution) -> "LabelGraph":
+        """With all the solution's edges."""
+        return cls(title, moments, scale, solution, solution.partial_correlations - np.eye(len(moments.labels)))
 
     @property
     def labels(self) -> list[str]:
@@ -74,18 +97,23 @@ class LabelGraph:
     @property
     def edges(self) -> pd.DataFrame:
         """`source`, `target` and `partial_correlation`, the strongest first."""
-        strengths, names = self.solution.partial_correlations, pd.array(self.labels, "string")
+        strengths, names = self.strengths, pd.array(self.labels, "string")
         sources, targets = np.nonzero(np.triu(strengths, 1))
         rows = {"source": names[sources], "target": names[targets], "partial_correlation": strengths[sources, targets]}
         return pd.DataFrame(rows).sort_values("partial_correlation", key=lambda w: -w.abs(), ignore_index=True)
 
     @property
     def summary(self) -> str:
-        solution, events = self.solution, self.moments.events
+        solution, events, edges = self.solution, self.moments.events, np.count_nonzero(self.strengths) // 2
+        kept = f"the strongest {edges:,} of " * int(edges < solution.edges)
         return (
-            f"{solution.edges:,} edge{'s' * (solution.edges != 1)} at γ = {solution.gamma:.3g} on the {self.scale}, "
-            f"from {events:,} event{'s' * (events != 1)}{', not converged' * (not solution.converged)}"
+            f"{kept}{solution.edges:,} edge{'s' * (solution.edges != 1)} at γ = {solution.gamma:.3g} on the "
+            f"{self.scale}, from {events:,} event{'s' * (events != 1)}{', not converged' * (not solution.converged)}"
         )
+
+    @property
+    def file_stem(self) -> str:
+        return re.sub(r"\W+", "-", self.title).strip("-")[:60]
 
     def to_networkx(self) -> Any:
         """Nodes have a `probability` and a `group`; edges a signed `partial_correlation`, and its size as `weight`."""
@@ -110,17 +138,18 @@ def correlation_of(covariance: Matrix) -> Matrix:
     return np.where(np.eye(len(covariance), dtype=bool), 1, covariance / np.outer(deviations, deviations))
 
 
-def save_graphs(graphs: Sequence[LabelGraph], folder: str | os.PathLike) -> list[Path]:
+def save_graphs(graphs: LabelGraph | Sequence[LabelGraph], folder: str | os.PathLike) -> list[Path]:
     """Each as PNG, SVG, an edge list and GraphML, named by its title, in one layout. Returns the PNGs."""
     import networkx
 
     from tcmbn_lightning.graphs.drawing import Layout, draw
 
-    require(len({tuple(graph.labels) for graph in graphs}) == 1, "graphs", graphs, "some graphs of the same labels")
+    graphs = [graphs] if isinstance(graphs, LabelGraph) else graphs
+    if len({tuple(graph.labels) for graph in graphs}) != 1:
+        raise UserError("Graphs that are saved together share a layout, so they need the same labels.")
     layout, pictures = Layout.of(graphs), []
     for graph in graphs:
-        stem = re.sub(r"\W+", "-", graph.title.lower()).strip("-")[:60]
-        names = (Path(folder, f"{stem}{f'_{n}' * (n > 1)}.png") for n in range(1, len(graphs) + 1))
+        names = (Path(folder, f"{graph.file_stem}{f'_{n}' * (n > 1)}.png") for n in range(1, len(graphs) + 1))
         pictures.append(path := next(name for name in names if name not in pictures))
         edges = pa.Table.from_pandas(graph.edges).cast(EDGE_COLUMNS)
         write_table(path.with_suffix(".csv"), EDGE_COLUMNS, edges.to_batches())

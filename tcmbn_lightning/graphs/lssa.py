@@ -62,11 +62,16 @@ def lssa(
 
 def lssa_path(covariance: ArrayLike, gammas: Sequence[float], tolerance: float = TOLERANCE) -> list[Solution]:
     """A solution for each γ, in the order given. Each starts from that of the next larger γ."""
+    require(np.ndim(gammas) == 1, "gammas", gammas, "a list")
     problem = _Problem(covariance, tolerance)
     for gamma in gammas:
         check_choice(gamma, None)
     solutions = {gamma: problem.solution(gamma) for gamma in sorted(set(gammas), reverse=True)}
     return [solutions[gamma] for gamma in gammas]
+
+
+def default_edges(labels: int) -> int:
+    return min(int(EDGES_A_LABEL * labels), MOST_DEFAULT_EDGES)
 
 
 def check_choice(gamma: float | None, edges: int | None) -> None:
@@ -104,8 +109,7 @@ class _Problem:
     def gamma_for(self, edges: int | None) -> float:
         """Halve γ from where the first edge appears until there are enough, and then bisect."""
         labels = len(self._c)
-        if edges is None:
-            edges = min(int(EDGES_A_LABEL * labels), MOST_DEFAULT_EDGES, math.ceil(labels * (labels - 1) / 4))
+        edges = min(default_edges(labels), math.ceil(labels * (labels - 1) / 4)) if edges is None else edges
         product = self._c @ self._c @ self._p
         steepest = np.abs(np.triu((product + product.T) / 2 - self._c, 1)).max(initial=0)
         high = first = max(steepest, SEARCH_RANGE) * (1 + SEARCH_PRECISION)

@@ -12,6 +12,7 @@ from streamkit.checkpoints import read_checkpoint
 from streamkit.cli import TRAINER_DEFAULTS, quiet_lightning
 from streamkit.configs import shipped_configs
 from streamkit.console import FitProgress, show
+from streamkit.errors import require
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
@@ -33,6 +34,8 @@ def fit(
         verbose: print what was read, the progress and the scores.
         settings: those of `EventsData`, such as `entity`, `time`, `labels` and `resolution`.
     """
+    require(model is None or isinstance(model, EventModel), "model", model, "a model, such as TCMBN()")
+    require(max_epochs is None or max_epochs >= 1, "max_epochs", max_epochs, "at least 1")
     config = yaml.safe_load(shipped_configs()["events"].read_text(encoding="utf-8"))
     quiet_lightning()
     seed_everything(seed, verbose=False)

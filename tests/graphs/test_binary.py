@@ -27,14 +27,28 @@ def test_a_chain_is_found_with_its_signs():
     assert {a + b: np.sign(size) for a, b, size in strong.to_numpy()} == {"ab": -1, "bc": 1, "cd": 1}
 
 
+@pytest.mark.parametrize("copies", [1, 4])
+def test_labels_that_always_come_together_have_the_strongest_edges(copies):
+    rows = (np.random.default_rng(0).random((500, 5)) < 0.4)[:, [0] * copies + list(range(5))]
+    strongest = binary_graph(rows).edges.head(copies * (copies + 1) // 2)
+    assert set(strongest.source) | set(strongest.target) == set(map(str, range(copies + 1)))
+
+
 def test_every_spelling_gives_one_graph(lightning):
     frame = chain(200).assign(never=0)
     expected = binary_graph(frame).solution.precision
-    Path("titled.csv").write_text("Survey\n\n" + frame.replace({0: "No", 1: " YES"}).to_csv(sep=";") + ";;;;;\n")
-    for table in (frame.to_numpy(), 2.0 * frame - 1, frame.astype(bool), polars.from_pandas(frame), "titled.csv"):
+    Path("titled.csv").write_text("Survey;;;;;\n\n" + frame.replace({0: "No", 1: " YES"}).to_csv(sep=";") + ";;;;;\n")
+    for table in (
+        frame.to_numpy(),
+        2.0 * frame - 1,
+        frame.astype(bool),
+        frame.astype("Sparse[int]"),
+        polars.from_pandas(frame),
+        "titled.csv",
+    ):
         np.testing.assert_array_equal(binary_graph(table).solution.precision, expected)
-    with pytest.warns(UserWarning, match="not yes or no: 'id'"):
-        assert binary_graph(frame.assign(id=frame.index)).labels == list(frame)
+    with pytest.warns(UserWarning, match="not yes or no: 'id', 'sex'"):
+        assert binary_graph(frame.assign(id=frame.index, sex=list("FFFM") * 50)).labels == list(frame)
     assert lightning("graph", "--binary", "titled.csv", "--edges", 2).status == 0
     assert len(pd.read_csv("graphs/label-graph.csv")) == 2
 
@@ -44,7 +58,8 @@ def test_every_spelling_gives_one_graph(lightning):
     [
         ("1;-1;1\n1;1;1\n-1;1;1", "no header"),
         ("a,b\n1,0\n1,\n0,1", "column 'b', data row 2, is empty"),
-        ("a,b\n1,0\n2,1\n0,1", "column 'a', data row 2"),
+        ("a,b\n1,0\n2,1" + "\n0,1" * 30, "column 'a', data row 2"),
+        ("a,A\n1,0\n0,1", "more than one column"),
         ("a,b\nx,y\nz,w", "two columns of 0 and 1"),
     ],
 )
@@ -68,7 +83,7 @@ def test_table_6_scores_every_method(monkeypatch):
     monkeypatch.setattr(table6, "CASES", [(5, 500)])
     table6.main(["--repetitions=2", "--processes=1", "--output=out"])
     means = pd.read_csv("out/table6.csv").groupby("method").f1.mean()
-    assert (len(means), means["Complete graph"]) == (7, 0.75)
+    assert (len(means), means["Complete graph"]) == (8, 0.75)
     assert "| Complete graph | 0.750 ± 0.000 |" in Path("out/table6.md").read_text()
 
 

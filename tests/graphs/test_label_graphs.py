@@ -100,11 +100,13 @@ def test_the_command_writes_one_graph_four_ways_with_names_as_text(lightning, ch
         ("--since 2024-01-01", "The times run from 1970"),
         ("--before soon", "before must be a date"),
         ("--gamma 0.1 --edges 3", "either gamma or"),
+        ("--data.path numbers.csv", "are plain numbers, but the model was trained on dates"),
         ("--output taken", "Cannot write"),
     ],
 )
 def test_a_mistake_is_named(lightning, checkpoint, flags, message):
     Path("taken").touch()
+    small_table().to_csv("numbers.csv")
     done = lightning("graph", "--ckpt_path", checkpoint, *flags.split())
     assert (done.status, message in done.err) == (2, True), done.err
 
@@ -117,6 +119,16 @@ def test_the_callback_changes_no_score_and_ends_with_the_best_epochs_graph(fit, 
     pd.testing.assert_frame_equal(
         pd.read_csv(drawn.folder / "graphs/final/all-events.csv"), expected, check_dtype=False
     )
+
+
+def test_a_bundle_of_labels_is_linked_and_its_table_is_not_overwritten(lightning):
+    baskets = np.random.default_rng(0).choice(["a|b|c", "d|e", "f"], 2000)
+    pd.DataFrame({"entity": np.arange(2000) // 20, "time": np.arange(2000), "label": baskets}).to_csv("all-events.csv")
+    predictor = fit("all-events.csv", max_epochs=4, verbose=False, label_separator="|")
+    edges = predictor.graphs("all-events.csv")[0].edges
+    assert set((edges.source + edges.target)[edges.partial_correlation > 0.1]) == {"ab", "ac", "bc", "de"}
+    predictor.save("model.ckpt")
+    assert "overwrite the data" in lightning("graph", "--ckpt_path=model.ckpt", "--output=.").err
 
 
 def test_the_callback_serves_a_plain_trainer():
