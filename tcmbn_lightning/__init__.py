@@ -11,28 +11,40 @@ from tcmbn_lightning.graphs.binary import binary_graph
 from tcmbn_lightning.graphs.label_graph import LabelGraph, save_graphs
 from tcmbn_lightning.graphs.lssa import lssa, lssa_path
 from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.models.frequencies import GlobalFrequencyModel, PersonalFrequencyModel
+from tcmbn_lightning.models.point_processes import GRUATTN, GRUCP, GRULNM, GRURMTPP
+from tcmbn_lightning.models.rnn_cmbn import RNNCMBN
 from tcmbn_lightning.models.tcmbn import TCMBN
 from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
+from tcmbn_lightning.models.transformer_lg import TransformerLG
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.prediction.fitting import fit
 from tcmbn_lightning.prediction.predictor import Predictor, load
 
 __all__ = [
+    "GRUATTN",
+    "GRUCP",
+    "GRULNM",
+    "GRURMTPP",
+    "RNNCMBN",
     "TCMBN",
     "BernoulliMixture",
     "DefiData",
     "DunnhumbyData",
     "EventModel",
     "EventsData",
+    "GlobalFrequencyModel",
     "Head",
     "LabelGraph",
     "LabelGraphs",
     "MimicData",
+    "PersonalFrequencyModel",
     "Predictor",
     "SyntheaData",
     "SyntheticData",
     "TCMBNPlus",
+    "TransformerLG",
     "binary_graph",
     "fit",
     "load",

@@ -12,7 +12,18 @@ from lightning import seed_everything
 from sklearn.metrics import f1_score, hamming_loss, roc_auc_score
 
 from streamkit.splits import Split
-from tcmbn_lightning import TCMBN, TCMBNPlus
+from tcmbn_lightning import (
+    GRUATTN,
+    GRUCP,
+    GRULNM,
+    GRURMTPP,
+    RNNCMBN,
+    TCMBN,
+    GlobalFrequencyModel,
+    PersonalFrequencyModel,
+    TCMBNPlus,
+    TransformerLG,
+)
 from tcmbn_lightning.data.batches import make_batch
 from tcmbn_lightning.data.windows import START, STOP, windows_of
 from tests.helpers import all_sets, loaded, quiet_trainer, small_table
@@ -21,10 +32,24 @@ MODELS = {
     "tcmbn": partial(TCMBN, components=4, knowledge_weight=0.01),
     "tcmbn-deep": partial(TCMBN, components=3, layers=2, heads=3, d_k=8, d_v=5),
     "tcmbn-plus": TCMBNPlus,
+    "rnn-cmbn": partial(RNNCMBN, width=16, components=4, knowledge_weight=0.01, learning_rate=0.01),
+    "transformer-lg": partial(TransformerLG, knowledge_weight=0.01),
 }
+# These see the next event's time, and give no distribution.
+POINT_PROCESSES = {
+    model.__name__.lower(): partial(model, width=16, learning_rate=0.05) for model in (GRUCP, GRURMTPP, GRULNM, GRUATTN)
+}
+# These have nothing to learn.
+COUNTING = {"personal": PersonalFrequencyModel, "global": GlobalFrequencyModel}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
-pytestmark = pytest.mark.parametrize("make_model", MODELS.values(), ids=MODELS)
+
+def over(models):
+    return pytest.mark.parametrize("make_model", models.values(), ids=models)
+
+
+every_model = over(MODELS | POINT_PROCESSES | COUNTING)
+learning_models, distributions = over(MODELS | POINT_PROCESSES), over(MODELS | COUNTING)
 
 
 def trained(make_model, frame, epochs=2, seed=0, **settings):
@@ -35,7 +60,7 @@ def trained(make_model, frame, epochs=2, seed=0, **settings):
 
 
 def scores_on_test(model, data, trainer):
-    return trainer.test(model, data, verbose=False)[0]
+    return {name: score for name, score in trainer.test(model, data, verbose=False)[0].items() if not np.isnan(score)}
 
 
 def spans_of(data):
@@ -53,6 +78,7 @@ def predictions(model, batch):
 
 
 @torch.no_grad()
+@distributions
 def test_distribution_equals_enumeration(make_model):
     with torch.enable_grad():
         model, data, _ = trained(make_model, small_table())
@@ -70,6 +96,7 @@ def test_distribution_equals_enumeration(make_model):
     torch.testing.assert_close(scored["log_prob"], distribution.log_prob(batch.targets), atol=1e-4, rtol=1e-5)
 
 
+@every_model
 def test_reported_scores_equal_scikit_learns(make_model):
     frame = small_table()
     always = frame[["entity", "time"]].drop_duplicates().assign(label="always")
@@ -84,14 +111,15 @@ def test_reported_scores_equal_scikit_learns(make_model):
         "test/auc": roc_auc_score(y[:, ranked], p[:, ranked], average="weighted"),
         "test/f1": f1_score(y, p > threshold, average="weighted"),
         "test/hamming": hamming_loss(y, p > threshold),
-        "test/nll": -model(test).log_prob(test.targets).mean().item(),
+        "test/nll": np.nan if model.sees_next_time else -model(test).log_prob(test.targets).mean().item(),
         "test/threshold": threshold,
         "test/labels_without_auc": 1,
     }
     reported = scores_on_test(model, data, trainer)
-    assert {name: reported[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    assert {name: reported.get(name, np.nan) for name in expected} == pytest.approx(expected, abs=1e-5, nan_ok=True)
 
 
+@every_model
 def test_prediction_ignores_later_events(make_model):
     model, data, _ = trained(make_model, small_table())
     events, spans = data.events, spans_of(data)
@@ -100,21 +128,23 @@ def test_prediction_ignores_later_events(make_model):
     for seen in range(1, len(whole)):
         later = np.arange(len(events.times)) >= span[START] + seen
         label_ids = np.where(later[events.label_events], (events.label_ids + 1) % 7, events.label_ids)
-        altered = replace(events, times=events.times + 50 * later, label_ids=label_ids)
+        altered = replace(events, times=events.times + 50 * later * (not model.sees_next_time), label_ids=label_ids)
         after_change = predictions(model, batch_of(data, span[None], altered))
         after_cut = predictions(model, batch_of(data, np.array([[*span[:STOP], span[START] + seen + 1]])))
 
         torch.testing.assert_close(after_change[:seen], whole[:seen])
         torch.testing.assert_close(after_cut, whole[:seen])
-        assert not torch.allclose(after_change[seen:], whole[seen:])
+        assert torch.allclose(after_change[seen:], whole[seen:]) == (make_model is GlobalFrequencyModel)
 
 
+@every_model
 def test_prediction_ignores_batch_neighbours(make_model):
     model, data, _ = trained(make_model, small_table())
     alone = [predictions(model, batch_of(data, span[None])) for span in spans_of(data)]
     torch.testing.assert_close(predictions(model, batch_of(data)), torch.cat(alone))
 
 
+@every_model
 def test_training_never_sees_the_test_split(make_model):
     frame = small_table().assign(split=lambda rows: np.where(rows.entity < 45, "train", "test"))
     altered = frame.assign(time=np.where(frame.split == "test", frame.time**2, frame.time))
@@ -124,12 +154,14 @@ def test_training_never_sees_the_test_split(make_model):
     assert first.threshold == second.threshold
 
 
+@every_model
 def test_pure_noise_scores_one_half(make_model):
     entity, time, label = np.nonzero(np.random.default_rng(0).random((400, 30, 6)) < 0.45)
     scores = scores_on_test(*trained(make_model, pd.DataFrame({"entity": entity, "time": time, "label": label}), 3))
     assert scores["test/auc"] == pytest.approx(0.5, abs=0.02)
 
 
+@learning_models
 def test_learns_a_rule_that_counting_cannot(make_model):
     entity, time = np.divmod(np.arange(1500), 10)
     scores = scores_on_test(
@@ -138,6 +170,7 @@ def test_learns_a_rule_that_counting_cannot(make_model):
     assert scores["test/auc"] > 0.99 > 0.6 > scores["baseline/auc"]
 
 
+@learning_models
 def test_one_seed_gives_one_result(make_model):
     first, again, other = (scores_on_test(*trained(make_model, small_table(), seed=seed)) for seed in (1, 1, 2))
     assert first == again != other
@@ -148,6 +181,7 @@ def test_one_seed_gives_one_result(make_model):
     [lambda days: days - days.groupby(small_table().entity).transform("min"), lambda days: 1.7e9 + 86_400 * days],
     ids=["from time 0", "Unix seconds"],
 )
+@every_model
 def test_the_origin_and_unit_of_time_change_nothing(make_model, respell):
     frame = small_table()
     expected = scores_on_test(*trained(make_model, frame))
@@ -157,6 +191,7 @@ def test_the_origin_and_unit_of_time_change_nothing(make_model, respell):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@learning_models
 def test_extreme_logits_give_a_finite_loss_and_gradient(make_model, device):
     model, data, _ = trained(make_model, small_table(), epochs=1)
     model.zero_grad()
@@ -169,6 +204,7 @@ def test_extreme_logits_give_a_finite_loss_and_gradient(make_model, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@learning_models
 def test_loss_and_gradient_equal_those_in_float64(make_model, device):
     model, data, _ = trained(make_model, small_table())
     model.zero_grad()
@@ -189,11 +225,14 @@ def test_loss_and_gradient_equal_those_in_float64(make_model, device):
         torch.testing.assert_close(ours.grad.cpu().double(), theirs.grad, atol=2e-4, rtol=1e-3, msg=name)
 
 
+@every_model
 def test_trains_in_mixed_precision(make_model):
     full, mixed = (scores_on_test(*trained(make_model, small_table(), precision=p)) for p in ("32-true", "bf16-mixed"))
-    assert mixed["test/nll"] == pytest.approx(full["test/nll"], rel=0.05)
+    score = "test/nll" if "test/nll" in full else "test/auc"
+    assert mixed[score] == pytest.approx(full[score], rel=0.05)
 
 
+@every_model
 def test_a_reloaded_model_predicts_the_same(make_model):
     model, data, trainer = trained(make_model, small_table())
     trainer.save_checkpoint("model.ckpt")

@@ -38,7 +38,8 @@ class EpochFigures(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._started += time.perf_counter() - self._paused
-            _require_finite(trainer, float(trainer.callback_metrics["val/nll"]))
+            figure = "val/calibration_error" if pl_module.sees_next_time else "val/nll"
+            _require_finite(trainer, float(trainer.callback_metrics[figure]))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         own = torch.cat([self._loss[None], self._loss.new_tensor([self._events, self._targets])])

@@ -9,7 +9,7 @@ from lightning.pytorch.loggers import WandbLogger
 from streamkit.errors import require
 from streamkit.run_folder import RunFolder
 from tcmbn_lightning.graphs.label_graph import Scale, Sparsity, save_graphs
-from tcmbn_lightning.graphs.pooling import DEFAULT_LABELS, Selection, model_graphs
+from tcmbn_lightning.graphs.pooling import DEFAULT_LABELS, Selection, model_graphs, require_graph
 
 
 class LabelGraphs(Callback):
@@ -18,9 +18,9 @@ class LabelGraphs(Callback):
     Args:
         every_n_epochs: 0 draws only the final graphs, which in a run are the best epoch's.
         positions: One graph for each: 1 is after every entity's first event. Left open, all events are pooled.
-        gamma: LSSA's penalty. Left open, it is chosen to give `edges`.
+        gamma: LSSA's penalty. Given, all that it leaves is drawn, as in the paper.
         edges: By default one and a half a label, up to 120.
-        scale: What LSSA gets. Left open, it is the covariance where gamma is given.
+        scale: What LSSA gets with `gamma`; by default the covariance.
         max_labels: Only so many labels, the most frequent in training.
     """
 
@@ -38,7 +38,8 @@ class LabelGraphs(Callback):
         self._selection = Selection(() if positions is None else positions, max_labels=max_labels)
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        """A position that the data lacks is refused before any training."""
+        """What cannot be drawn is refused before any training."""
+        require_graph(pl_module)
         list(self._selection.chosen(trainer.datamodule.events, pl_module.schema.time_unit))  # type: ignore[attr-defined]
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:

@@ -58,6 +58,7 @@ class Scoring(Callback):
         self, trainer: Trainer, model: "EventModel", split: str, scores: LabelScores, baseline: LabelScores
     ) -> None:
         extras = {"threshold": model.threshold, "labels_without_auc": float(np.isnan(scores.auc).sum())}
+        extras |= {"nll": np.nan} if model.sees_next_time else {}
         figures = {f"{split}/{name}": value for name, value in (scores.summary(model.threshold) | extras).items()}
         figures |= {
             BASELINE_PREFIX[split] + name: value for name, value in baseline.summary(model.baseline_threshold).items()

@@ -46,6 +46,11 @@ class Events:
         chosen[self.starts[:-1]] = False
         return np.flatnonzero(chosen)
 
+    def gaps(self, split: Split) -> NDArray[np.float64]:
+        """The time before each of the split's predicted events."""
+        predicted = self.predicted(split)
+        return self.times[predicted] - self.times[predicted - 1]
+
     def multi_hot(self, events: Indices, labels: int) -> NDArray[np.float32]:
         rows, starts = _ragged(self.label_starts, events)
         held = np.zeros((len(events), labels), np.float32)

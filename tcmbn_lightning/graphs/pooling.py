@@ -74,9 +74,15 @@ class Selection:
             yield ", ".join(words) or "all events", places[-1:] if only_entity else places
 
 
+def require_graph(model: "EventModel") -> None:
+    if not model.has_graph:
+        raise UserError(f"{type(model).__name__} does not say which labels go together, so it has no graph.")
+
+
 def model_graphs(
     model: "EventModel", events: Events, window: int, selection: Selection, sparsity: Sparsity
 ) -> list[LabelGraph]:
+    require_graph(model)
     labels = np.sort(np.argsort(-model.baseline.rates.numpy(force=True), kind="stable")[: selection.max_labels])
     return [
         sparsity.graph(title, pooled_moments(model, events, window, chosen, labels))
@@ -96,13 +102,11 @@ def pooled_moments(model: "EventModel", events: Events, window: int, chosen: Ind
     means, covariance = np.zeros(len(labels)), np.zeros((len(labels), len(labels)))
     for batch in Batches(events, windows_of(events, Split.TEST, window), len(schema.labels), Split.TEST, None, None):
         mixture = model(batch.to(model.device))
-        if not isinstance(mixture, BernoulliMixture):
-            raise UserError(f"{type(model).__name__} does not say which labels go together, so it has no graph.")
         mixture = BernoulliMixture(mixture.log_weights, mixture.logits[..., labels], validate_args=False)
         means += mixture.mean.sum(0).numpy(force=True)
         covariance += mixture.total_covariance().numpy(force=True)
     names, groups = ([part[label] for label in labels] for part in (schema.labels, schema.groups))
-    return Moments(names, groups, means / len(chosen), covariance / len(chosen), len(chosen))
+    return Moments(names, groups, means / len(chosen), (covariance + covariance.T) / 2 / len(chosen), len(chosen))
 
 
 def _read_time(name: str, text: Any, unit: str) -> float:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import WandbLogger
 from rich.console import RenderableType
 from torch import Tensor, nn
 from torch.distributions import Distribution
@@ -21,6 +22,7 @@ from streamkit.interfaces import StreamData, StreamModel
 from tcmbn_lightning.callbacks.cpu_settings import CpuSettings
 from tcmbn_lightning.callbacks.epoch_figures import EpochFigures
 from tcmbn_lightning.callbacks.gap_scoring import GapScoring
+from tcmbn_lightning.callbacks.label_graphs import LabelGraphs
 from tcmbn_lightning.callbacks.scoring import Scoring
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
@@ -47,6 +49,10 @@ class EventModel(StreamModel):
     """What the early stop counts as better."""
     reads_rows: ClassVar[bool] = True
     """Whether the encoder needs the batch's earlier rows, or finds the past for itself."""
+    sees_next_time: ClassVar[bool] = False
+    """Such a model's scores are no likelihood, and it cannot forecast."""
+    has_graph: ClassVar[bool] = True
+    """Whether labels depend on each other, given the history."""
     schema: Schema
 
     def __init__(self, knowledge_weight: float, patience: int) -> None:
@@ -61,6 +67,17 @@ class EventModel(StreamModel):
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning sets this dozens of times a step, and a string needs none of nn.Module's checks.
         (object.__setattr__ if name == "_current_fx_name" else nn.Module.__setattr__)(self, name, value)
+
+    def check_settings(
+        self, sizes: Sequence[str] = (), shares: Sequence[str] = (), amounts: Sequence[str] = ()
+    ) -> None:
+        for names, low, high, expected in (
+            (sizes, 1, math.inf, "at least 1"),
+            (shares, 0, 1, "at least 0 and below 1"),
+            (amounts, 0, math.inf, "0 or more"),
+        ):
+            for name in names:
+                require(low <= self.hparams[name] < high, f"--model.{name}", self.hparams[name], expected)
 
     @abstractmethod
     def networks(self, labels: int) -> tuple[nn.Module, Head]:
@@ -112,12 +129,14 @@ class EventModel(StreamModel):
     test_step = validation_step
 
     def configure_callbacks(self) -> list[Callback]:
-        """Scoring and early stopping, unless the trainer has its own."""
+        """Scoring, early stopping and graphs for W&B, unless the trainer has its own."""
         stopping = EarlyStopping(
             self.monitor, self.least_gain, self.patience, mode=self.monitor_mode, strict=False, check_finite=False
         )
         present = self.trainer.callbacks  # type: ignore[attr-defined]
-        callbacks = CpuSettings(), Scoring(), GapScoring(), self._epoch_figures, stopping
+        callbacks = [CpuSettings(), Scoring(), GapScoring(), self._epoch_figures, stopping]
+        if self.has_graph and any(isinstance(logger, WandbLogger) for logger in self.trainer.loggers):
+            callbacks.append(LabelGraphs())
         return [own for own in callbacks if not any(isinstance(c, type(own)) for c in present)]
 
     def setup(self, stage: str) -> None:

@@ -29,5 +29,5 @@ def _table(title: str, columns: Mapping[str, str], prefixes: Mapping[str, str], 
     for heading in columns.values():
         table.add_column(heading, justify="right")
     for name, prefix in prefixes.items():
-        table.add_row(name, *(f"{metrics.get(prefix + score, math.nan):.4f}" for score in columns))
+        table.add_row(name, *(f"{metrics.get(prefix + score, math.nan):.4f}".replace("nan", "-") for score in columns))
     return table

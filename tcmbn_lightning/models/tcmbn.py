@@ -1,14 +1,11 @@
 """TCMBN: a transformer under a conditional mixture of Bernoulli network (Shou et al., AAAI 2023)."""
 
-import math
-
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import StepLR
 
-from streamkit.errors import require
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.adam import LeanAdam
-from tcmbn_lightning.nn.heads import MixtureHead
+from tcmbn_lightning.nn.heads import Head, MixtureHead
 from tcmbn_lightning.nn.transformer import TransformerEncoder
 
 ENCODER_SIZES = ("d_model", "d_inner", "layers", "heads", "d_k", "d_v")
@@ -47,15 +44,19 @@ class TCMBN(EventModel):
     ) -> None:
         super().__init__(knowledge_weight, patience)
         self.save_hyperparameters()
-        for name in (*ENCODER_SIZES, "components"):
-            require(self.hparams[name] >= 1, f"--model.{name}", self.hparams[name], "at least 1")
-        require(0 <= dropout < 1, "--model.dropout", dropout, "at least 0 and below 1")
-        require(0 <= learning_rate < math.inf, "--model.learning_rate", learning_rate, "0 or more")
+        self.check_settings(sizes=[*ENCODER_SIZES, "components"], shares=["dropout"], amounts=["learning_rate"])
 
-    def networks(self, labels: int) -> tuple[TransformerEncoder, MixtureHead]:
+    def networks(self, labels: int) -> tuple[TransformerEncoder, Head]:
         encoder = TransformerEncoder(labels, **{name: self.hparams[name] for name in (*ENCODER_SIZES, "dropout")})
-        return encoder, MixtureHead(self.hparams["d_model"], labels, self.hparams["components"])
+        return encoder, self.make_head(labels)
+
+    def make_head(self, labels: int) -> Head:
+        return MixtureHead(self.hparams["d_model"], labels, self.hparams["components"])
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = LeanAdam(self.parameters(), self.hparams["learning_rate"], eps=1e-5)
-        return [optimizer], [StepLR(optimizer, step_size=10, gamma=0.9)]
+        return papers_optimizer(self)
+
+
+def papers_optimizer(model: EventModel) -> OptimizerLRScheduler:
+    optimizer = LeanAdam(model.parameters(), model.hparams["learning_rate"], eps=1e-5)
+    return [optimizer], [StepLR(optimizer, step_size=10, gamma=0.9)]

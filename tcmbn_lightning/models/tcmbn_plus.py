@@ -1,13 +1,10 @@
 """TCMBNPlus: counts of the entity's own past under the mixture head, and the time to its next event."""
 
-import math
-
 import numpy as np
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from streamkit.errors import require
 from streamkit.splits import Split
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
@@ -58,12 +55,11 @@ class TCMBNPlus(EventModel):
     ) -> None:
         super().__init__(knowledge_weight, patience)
         self.save_hyperparameters()
-        require(width >= 1, "--model.width", width, "at least 1")
-        require(components is None or components >= 1, "--model.components", components, "at least 1")
-        for name in ("dropout", "label_dropout"):
-            require(0 <= self.hparams[name] < 1, f"--model.{name}", self.hparams[name], "at least 0 and below 1")
-        for name in ("time_weight", "learning_rate", "weight_decay"):
-            require(0 <= self.hparams[name] < math.inf, f"--model.{name}", self.hparams[name], "0 or more")
+        self.check_settings(
+            sizes=["width"] if components is None else ["width", "components"],
+            shares=["dropout", "label_dropout"],
+            amounts=["time_weight", "learning_rate", "weight_decay"],
+        )
 
     def networks(self, labels: int) -> tuple[CountingEncoder, TiltedHead]:
         groups = np.unique(np.array(self.schema.groups, str), return_inverse=True)[1].tolist()

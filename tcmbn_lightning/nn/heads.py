@@ -51,3 +51,18 @@ class MixtureHead(Head):
         if kernels_apply(history):
             return CompiledLoss.apply(knowledge, targets, history, *weights_and_biases(self))
         return super().loss(history, targets, knowledge)
+
+
+class LogisticHead(Head):
+    """One logistic output a label: a mixture of one component."""
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        self.to_logits = nn.Linear(width, labels)
+
+    def forward(self, history: Tensor) -> BernoulliMixture:
+        return independent(self.to_logits(history).to(self.to_logits.bias.dtype))
+
+
+def independent(logits: Tensor) -> BernoulliMixture:
+    return BernoulliMixture(logits.new_zeros(len(logits), 1), logits[:, None], validate_args=False)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
+from streamkit.errors import UserError
 from streamkit.splits import Split
 from streamkit.spreadsheets import without_dictionaries, write_table
 from streamkit.times import DAYS, SECONDS_A_DAY
@@ -29,6 +30,11 @@ LATEST_SECOND = 253_402_300_799
 
 def next_batches(model: "EventModel", histories: Events, window: int) -> Iterator[tuple[slice, Batch]]:
     """Entities in order, and a batch whose scored rows are their last events."""
+    if model.sees_next_time:
+        raise UserError(
+            f"{type(model).__name__} needs the true time of the next event, so it can be scored but cannot predict. "
+            "Train with --config models/tcmbn_plus."
+        )
     labels, events = len(model.schema.labels), histories.with_open_ends()
     windows = windows_of(events, Split.TEST, window if model.reads_rows else 2)
     rows = offsets_of(windows[:, STOP] - windows[:, START] - 1)[:-1]

@@ -1,0 +1,90 @@
+"""The four baselines of Enguehard et al. (2020): a GRU, and an intensity that is read at the true next time."""
+
+from abc import abstractmethod
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch.optim.lr_scheduler import LambdaLR
+
+from streamkit.splits import Split
+from tcmbn_lightning.data.batches import Batch
+from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.nn import intensities
+from tcmbn_lightning.nn.adam import LeanAdam
+from tcmbn_lightning.nn.gru import GruEncoder
+from tcmbn_lightning.nn.intensities import Elapsed, IntensityHead
+
+WARM_UP_EPOCHS = 10
+
+
+class PointProcess(EventModel):
+    """These models see the time of the event that they predict, so they can be scored but cannot forecast."""
+
+    sees_next_time, has_graph = True, False
+    encoder: GruEncoder
+    head: IntensityHead
+
+    def __init__(self, width: int = 64, learning_rate: float = 0.01, patience: int = 20) -> None:
+        """
+        Args:
+            width: Of the GRU's state.
+            learning_rate: Adam's highest rate. It rises for ten epochs, and then falls as their inverse root.
+            patience: Epochs without a better validation AUC before training stops.
+        """
+        super().__init__(0, patience)
+        self.save_hyperparameters()
+        self.check_settings(sizes=["width"], amounts=["learning_rate"])
+
+    @abstractmethod
+    def make_head(self, width: int, labels: int) -> IntensityHead: ...
+
+    def networks(self, labels: int) -> tuple[GruEncoder, IntensityHead]:
+        return GruEncoder(labels, self.hparams["width"]), self.make_head(self.hparams["width"], labels)
+
+    def start_from(self, events: Events) -> None:
+        super().start_from(events)
+        self.encoder.usual_gap.fill_(events.gaps(Split.TRAIN).mean())
+        self.head.start_from(self.baseline.rates)
+
+    def encode(self, batch: Batch) -> Elapsed:
+        states, unit = self.encoder(batch.times, batch.labels, batch.offsets), self.encoder.usual_gap
+        scored: torch.Tensor | slice = slice(None) if batch.scored is None else batch.scored
+        return Elapsed(states, batch.times / unit, batch.offsets, scored, batch.gaps / unit)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = LeanAdam(self.parameters(), self.hparams["learning_rate"], eps=1e-5)
+        return [optimizer], [LambdaLR(optimizer, _warm_up)]
+
+
+class GRUCP(PointProcess):
+    """A conditional Poisson process."""
+
+    def make_head(self, width: int, labels: int) -> IntensityHead:
+        return intensities.ConditionalPoisson(width, labels)
+
+
+class GRURMTPP(PointProcess):
+    """An intensity that grows or decays exponentially (Du et al., 2016)."""
+
+    def make_head(self, width: int, labels: int) -> IntensityHead:
+        return intensities.Gompertz(width, labels)
+
+
+class GRULNM(PointProcess):
+    """The hazard of a mixture of log-normals (Shchur et al., 2020)."""
+
+    def make_head(self, width: int, labels: int) -> IntensityHead:
+        return intensities.LogNormalHazard(width, labels, components=64)
+
+
+class GRUATTN(PointProcess):
+    """An intensity from attention over the states so far."""
+
+    def make_head(self, width: int, labels: int) -> IntensityHead:
+        return intensities.AttentionIntensity(width, labels, training_points=1, scoring_points=4)
+
+
+def _warm_up(epoch: int) -> float:
+    share = (epoch + 1) / WARM_UP_EPOCHS
+    return min(share, share**-0.5)

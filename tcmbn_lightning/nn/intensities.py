@@ -1,0 +1,181 @@
+"""The heads of Enguehard et al. (2020): an intensity λ_m(τ) for each label, τ mean gaps after the last event.
+
+Each scores label m by λ_m(τ) exp(−Σ_k Λ_k(τ)) at the true next time, where Λ is λ's integral.
+"""
+
+import math
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, logsigmoid, scaled_dot_product_attention, softplus
+
+from tcmbn_lightning.nn.heads import Head
+from tcmbn_lightning.nn.kernels.compiled import Indices
+from tcmbn_lightning.nn.knowledge import GroupKnowledge
+from tcmbn_lightning.nn.transformer import TemporalEncoding
+
+# The score is a density, and may pass 1.
+LOG_CEILING = math.log(0.999)
+LARGEST_EXPONENT, RAREST, SHORTEST_GAP = 20.0, 1e-5, 1e-9
+
+
+class Elapsed(NamedTuple):
+    """The encoder's rows, and the times to the scored rows' next events. Times are in mean gaps."""
+
+    states: Tensor
+    times: Tensor
+    offsets: Indices
+    scored: Tensor | slice
+    gaps: Tensor
+
+    @property
+    def latest(self) -> Tensor:
+        return self.states[self.scored]
+
+
+class IntensityHead(Head):
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        self.to_labels = nn.Linear(width, labels)
+
+    @abstractmethod
+    def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
+        """log λ_m(τ) [events, labels], and Σ_m Λ_m(τ) [events]."""
+
+    @torch.no_grad()
+    def start_from(self, rates: Tensor) -> None:
+        """About one event in a mean gap, shared among the labels as in training."""
+        self.to_labels.bias[:] = (rates / rates.sum()).clamp(min=RAREST).log()
+
+    def forward(self, history: Elapsed) -> Tensor:
+        """[events, labels]: the scores' logarithms."""
+        with torch.autocast(history.gaps.device.type, enabled=False):
+            log_rates, integral = self.intensities(history._replace(gaps=history.gaps.clamp(min=SHORTEST_GAP)))
+        return log_rates - integral[:, None]
+
+    def score(self, history: Elapsed, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """In place of a likelihood, minus the binary cross-entropy."""
+        log_scores = self(history)
+        capped = log_scores.clamp(max=LOG_CEILING)
+        scores = capped.exp()
+        # Past the ceiling an absent label still costs more, or nothing would draw its score back.
+        return torch.where(targets > 0, capped, (-scores).log1p() + capped - log_scores).sum(1), scores
+
+    def loss(self, history: Elapsed, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
+        return -self.score(history, targets)[0].sum()
+
+
+class ConditionalPoisson(IntensityHead):
+    """λ_m = softplus(A h + d)_m, constant until the next event."""
+
+    def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
+        rates = softplus(self.to_labels(history.latest).clamp(min=-3 * LARGEST_EXPONENT))
+        return rates.log(), rates.sum(1) * history.gaps
+
+
+class Gompertz(IntensityHead):
+    """RMTPP: λ_m = π_m exp(v + wτ)."""
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__(width, labels)
+        self.to_level, self.slope = nn.Linear(width, 1), nn.Parameter(torch.tensor(-0.1))
+
+    def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
+        level = self.to_level(history.latest).clamp(max=LARGEST_EXPONENT)
+        log_starts = logsigmoid(self.to_labels(history.latest)) + level
+        growth = (self.slope * history.gaps).clamp(max=LARGEST_EXPONENT)
+        growth = torch.where(growth.abs() < 1e-6, 1e-6, growth)
+        return log_starts + growth[:, None], log_starts.exp().sum(1) * history.gaps * growth.expm1() / growth
+
+
+class WithConstantRate(IntensityHead):
+    """A learned share of the subclass's own intensity, and the rest a constant rate for each label."""
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__(width, labels)
+        self.log_constants, self.share = nn.Parameter(torch.zeros(labels)), nn.Parameter(torch.tensor(2.0))
+
+    @abstractmethod
+    def own_intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]: ...
+
+    def start_from(self, rates: Tensor) -> None:
+        super().start_from(rates)
+        self.log_constants.data[:] = self.to_labels.bias
+
+    def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
+        log_rates, integral = self.own_intensities(history)
+        constants = self.log_constants.clamp(max=LARGEST_EXPONENT) + logsigmoid(-self.share)
+        return (
+            torch.logaddexp(log_rates + logsigmoid(self.share), constants),
+            integral * self.share.sigmoid() + constants.exp().sum() * history.gaps,
+        )
+
+
+class LogNormalHazard(WithConstantRate):
+    """LNM: λ_m = π_m f(τ) / S(τ), for a mixture of log-normals with density f and survival S."""
+
+    def __init__(self, width: int, labels: int, components: int) -> None:
+        super().__init__(width, labels)
+        self.to_mixture = nn.Linear(width, 3 * components)
+        self.to_mixture.bias.data[components : 2 * components] = torch.linspace(-6, 2, components)
+
+    def own_intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
+        weights, centres, log_widths = self.to_mixture(history.latest).chunk(3, 1)
+        log_weights, log_widths, log_gaps = weights.log_softmax(1), log_widths.clamp(-3, 3), history.gaps.log()[:, None]
+        # Further out, float32 loses the ratio of two tails.
+        z = ((log_gaps - centres) / log_widths.exp()).clamp(-12, 12)
+        log_density = (log_weights - z**2 / 2 - log_widths).logsumexp(1, True) - log_gaps - math.log(math.tau) / 2
+        log_survival = ((log_weights.exp() * (z / math.sqrt(2)).erfc()).sum(1, True) / 2).log()
+        log_shares = logsigmoid(self.to_labels(history.latest))
+        return log_shares + log_density - log_survival, -log_shares.exp().sum(1) * log_survival[:, 0]
+
+
+class AttentionIntensity(WithConstantRate):
+    """ATTN: the query time attends over the states so far, and log λ is linear in the result.
+
+    Λ is estimated from one time in each of some equal parts of the gap: a random one in training, and else the middle.
+    """
+
+    def __init__(self, width: int, labels: int, training_points: int, scoring_points: int) -> None:
+        super().__init__(width, labels)
+        self.training_points, self.scoring_points = training_points, scoring_points
+        self.encode_time, self.from_gap = TemporalEncoding(width), nn.Linear(1, width)
+        self.to_queries, self.to_keys_and_values = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.into_inner, self.out_of_inner = nn.Linear(width, width), nn.Linear(width, width)
+        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.to_labels.weight.data /= 10
+
+    def own_intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
+        gaps, points = history.gaps[:, None], self.training_points if self.training else self.scoring_points
+        within = torch.rand(len(gaps), points, device=gaps.device) if self.training else 0.5
+        elapsed = torch.cat([gaps, gaps * (torch.arange(points, device=gaps.device) + within) / points], 1)
+        x = self.encode_time((history.times[history.scored, None] + elapsed).flatten()).unflatten(0, elapsed.shape)
+        x = x + self.from_gap((elapsed[..., None] + SHORTEST_GAP).log() / 4)
+        queries = x.new_zeros(len(history.states), *x.shape[1:])
+        queries[history.scored] = self.to_queries(x)
+        memory = self.to_keys_and_values(history.states + self.encode_time(history.times))
+        x = self.attention_norm(x + _attend(queries, memory, history.offsets)[history.scored])
+        x = self.feed_forward_norm(x + self.out_of_inner(gelu(self.into_inner(x))))
+        log_rates = self.to_labels(x).clamp(max=LARGEST_EXPONENT)
+        return log_rates[:, 0], log_rates[:, 1:].exp().sum(2).mean(1) * history.gaps
+
+
+def _attend(queries: Tensor, memory: Tensor, offsets: Indices) -> Tensor:
+    """[rows, points, width], each over its sequence's rows up to its own. Like lengths are padded together."""
+    lengths = np.diff(offsets)
+    classes, parts, places = np.ceil(2 * np.log2(lengths)), [queries[:0] + memory[:0, :1, None]], [offsets[:0]]
+    for chosen in (classes == size for size in np.unique(classes)):
+        steps = np.arange(lengths[chosen].max())
+        real = steps < lengths[chosen, None]
+        rows = np.where(real, offsets[:-1][chosen, None] + steps, 0)
+        index = torch.from_numpy(rows.ravel()).to(queries.device)
+        own = queries.index_select(0, index).unflatten(0, rows.shape).transpose(1, 2)
+        keys, values = memory.index_select(0, index).unflatten(0, rows.shape)[:, None].chunk(2, -1)
+        attended = scaled_dot_product_attention(own, keys.expand_as(own), values.expand_as(own), is_causal=True)
+        parts.append(attended.transpose(1, 2).flatten(0, 1))
+        places.append(np.where(real, rows, offsets[-1]).ravel())
+    order = np.concatenate(places).argsort()[: offsets[-1]]
+    return torch.cat(parts).index_select(0, torch.from_numpy(order).to(queries.device))
