@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-lssa reproduce-table6 reproduce-graphs
+.PHONY: bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -49,6 +49,18 @@ bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times ano
 
 accuracy: setup  ## Train to the early stop on $TCMBN_DATA with three seeds; ARGS='--help' lists options
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+reproduce-table4: setup  ## Every model on Synthea, Dunnhumby, MIMIC-III and Defi; ARGS='--help' lists options
+	$(BIN)/lightning reproduce table4 $(ARGS)
+
+reproduce-table2: setup  ## Every model on PM and HM, with Table 3 and the generator's ceiling
+	$(BIN)/lightning reproduce table2 $(ARGS)
+
+reproduce-table5: setup  ## TCMBN with and without background knowledge
+	$(BIN)/lightning reproduce table5 $(ARGS)
+
+reproduce-figure2: setup  ## TCMBN by its number of components
+	$(BIN)/lightning reproduce figure2 $(ARGS)
 
 reproduce-table6: setup  ## Recover the graphs of simulated Ising data, by CMBN-LSSA and its baselines
 	$(BIN)/python -m tcmbn_lightning.experiments.table6 $(ARGS)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import yaml
 from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -18,6 +19,7 @@ from streamkit.interfaces import StreamData, StreamModel
 from streamkit.overhead import NoProfiler, skip_idle_hooks
 from streamkit.parsing import parse
 from streamkit.run_folder import RunFolder
+from streamkit.tracking import finish_tracking, start_tracking
 
 TRAINER_DEFAULTS: dict[str, Any] = {
     "default_root_dir": "runs",
@@ -120,6 +122,7 @@ class StreamCLI(LightningCLI):
                 raise UserError(f"{self.config.ckpt_path} holds only weights, so it can be scored but not resumed.")
             self.model.adopt(checkpoint, self.datamodule, training)
         show(self.trainer, *self.datamodule.describe(), *(f"Note: {note}." for note in self.notes), "")
+        start_tracking(self.trainer, yaml.safe_load(self.run.config))
         return {"data": self.datamodule.edition, **self.datamodule.counts()}
 
     def score(self, split: str, ckpt_path: str | None) -> Mapping[str, float]:
@@ -133,4 +136,5 @@ class StreamCLI(LightningCLI):
         self.run.open(self.trainer)
         if self.trainer.is_global_zero:
             self.run.write_metrics(metrics)
+        finish_tracking(self.trainer, metrics)
         show(self.trainer, self.model.score_table(metrics, split), f"Run: {self.run.path}")

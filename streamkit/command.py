@@ -14,6 +14,8 @@ SUBCOMMANDS = {
     "test": ("streamkit.subcommands:test", "Score a checkpoint on the test split"),
     "predict": ("streamkit.subcommands:predict", "Write each entity's next event, or a tensor's answers to queries"),
     "graph": ("tcmbn_lightning.graphs.command:graph", "Draw which labels go together"),
+    "sweep": ("streamkit.sweeps:sweep", "Run a W&B sweep file on this machine, with no account"),
+    "reproduce": ("tcmbn_lightning.experiments.reproduce:reproduce", "Run one of the TCMBN paper's tables"),
     "download": ("streamkit.downloads:download", "Fetch the public data sets into the data folder"),
 }
 
@@ -33,6 +35,7 @@ examples:
   lightning test --ckpt_path runs/RUN/best.ckpt
   lightning predict --ckpt_path runs/RUN/best.ckpt --output next.csv --top_k 5
   lightning graph --ckpt_path runs/RUN/best.ckpt --positions '[1, 101]' --output graphs
+  lightning sweep --config sweeps/lambda_components
   lightning fit --config tensor --data.path readings.csv --data.modes '[site, sensor]'
   lightning predict --ckpt_path runs/RUN/best.ckpt --data.path queries.csv --output answers.csv
 
@@ -46,7 +49,7 @@ def run(arguments: Sequence[str]) -> int:
     name, *options = arguments or ["--help"]
     try:
         if name in ("-h", "--help"):
-            commands = "\n".join(f"  {command:<10}{purpose}" for command, (_, purpose) in SUBCOMMANDS.items())
+            commands = "\n".join(f"  {command:<11}{purpose}" for command, (_, purpose) in SUBCOMMANDS.items())
             print(USAGE.format(commands=commands, configs=", ".join(shipped_configs())))
         elif name == "--version":
             print(metadata.version("tcmbn-lightning"))

@@ -26,6 +26,10 @@ class StreamData(LightningDataModule, ABC):
     def counts(self) -> dict[str, int]:
         """The `data/` entries of `metrics.json`."""
 
+    def fingerprint(self) -> str:
+        """It changes with the data. Where there is none, no result is reused."""
+        return ""
+
 
 class StreamModel(LightningModule, ABC):
     """A model whose checkpoints hold their own settings."""

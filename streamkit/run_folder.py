@@ -13,6 +13,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from streamkit.errors import UserError
+from streamkit.files import replacing
 from streamkit.interfaces import StreamData
 from streamkit.spreadsheets import write_csv
 
@@ -23,7 +24,7 @@ class RunFolder(Callback):
     path: Path
 
     def __init__(self, command: str, data: StreamData, config: str) -> None:
-        self._command, self._data, self._config = command, data, config
+        self._command, self._data, self.config = command, data, config
         self.history: list[dict[str, float]] = []
         self._epochs_run, self._started, self._ended = 0, 0.0, 0.0
 
@@ -66,7 +67,8 @@ class RunFolder(Callback):
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         flat = {name: _for_json(value) for name, value in metrics.items()}
-        (self.path / "metrics.json").write_text(json.dumps(flat, indent=2) + "\n")
+        with replacing(self.path / "metrics.json") as partial:
+            partial.write_text(json.dumps(flat, indent=2) + "\n")
 
     def _create(self, trainer: Trainer) -> Path:
         edition = re.sub(r"[^\w.-]+", "-", self._data.edition)[:60]
@@ -80,7 +82,7 @@ class RunFolder(Callback):
             raise UserError(
                 f"Cannot make a run folder in {root}: {error.strerror}. Set --trainer.default_root_dir."
             ) from error
-        (path / "config.yaml").write_text(self._config, encoding="utf-8")
+        (path / "config.yaml").write_text(self.config, encoding="utf-8")
         return path
 
 

@@ -13,7 +13,10 @@ from streamkit.table_files import require_apart
 
 
 def fit(arguments: Sequence[str]) -> None:
-    cli = StreamCLI("fit", arguments)
+    train(StreamCLI("fit", arguments))
+
+
+def train(cli: StreamCLI) -> None:
     trainer, checkpoints = cli.trainer, cli.checkpoints
     metrics = cli.start()
     try:

@@ -185,6 +185,9 @@ class EventsData(LogLoader):
             "data/labels": len(self.schema.labels),
         }
 
+    def fingerprint(self) -> str:
+        return f"{self.events.fingerprint()} {self.schema}"
+
     def describe(self) -> list[str]:
         counts = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
         splits = ", ".join(f"{len(set(self._windows[split][:, ORIGIN])):,} {split.name.lower()}" for split in Split)

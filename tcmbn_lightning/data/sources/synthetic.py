@@ -106,12 +106,16 @@ def _hawkes_times(sequences: int, rng: np.random.Generator) -> list[np.ndarray]:
     return times
 
 
+def chances_after(counts: np.ndarray) -> np.ndarray:
+    """A label's chance is its share of its group so far, or ½ until it occurs."""
+    return np.where(counts > 0, counts / np.maximum(counts @ (GROUPS[:, None] == GROUPS), 1), 0.5)
+
+
 def _labels(sequences: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """[sequences, length, labels]. A label's chance is its share of its group so far, or ½ until it occurs."""
+    """[sequences, length, labels]"""
     held, counts = np.zeros((sequences, length, len(GROUPS)), bool), np.zeros((sequences, len(GROUPS)))
     for event in held.swapaxes(0, 1):
-        totals = counts @ (GROUPS[:, None] == GROUPS)
-        chances = np.where(counts > 0, counts / np.maximum(totals, 1), 0.5)
+        chances = chances_after(counts)
         while (empty := ~event.any(axis=1)).any():
             event[empty] = rng.random(chances[empty].shape) < chances[empty]
         counts += event

@@ -1,0 +1,147 @@
+"""Many fits side by side, each in a process of its own, so that one's failure leaves the others running."""
+
+import hashlib
+import json
+import os
+import sys
+import time
+import traceback
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from multiprocessing import connection, get_context
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from joblib import cpu_count
+
+from streamkit.cli import StreamCLI
+from streamkit.errors import UserError, require
+from streamkit.files import replacing
+from streamkit.subcommands import train
+
+# A fit starts as a copy of a process that has imported these, and so does not wait for them.
+PRELOADED = ["streamkit.jobs", "tcmbn_lightning", "torch._dynamo"]
+
+
+@dataclass
+class Outcome:
+    metrics: dict[str, Any] = field(default_factory=dict)
+    run: Path | None = None
+    error: str = ""
+    reused: bool = False
+
+
+class Jobs:
+    """Runs `lightning fit` command lines, and keeps their runs and logs under one folder.
+
+    A finished fit is reused where its settings, its data and the program are all as they were.
+
+    Args:
+        processes: by default one for each GPU, or else for each core.
+    """
+
+    def __init__(self, folder: Path, processes: int | None = None) -> None:
+        require(processes is None or processes >= 1, "--processes", processes, "at least 1")
+        self._folder, self._gpus = folder.absolute(), torch.cuda.device_count()
+        self._slots = processes or self._gpus or cpu_count()
+        self._context = get_context("forkserver")
+        self._context.set_forkserver_preload(PRELOADED)
+        try:
+            (self._folder / "logs").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another --output.") from error
+
+    def run(self, fits: Mapping[str, Sequence[str]]) -> dict[str, Outcome]:
+        """By name, with a line on the console as each ends."""
+        waiting, free, outcomes = deque(fits), list(range(self._slots)), dict[str, Outcome]()
+        running: dict[Any, tuple[str, Any, int, float]] = {}
+        try:
+            while waiting or running:
+                while waiting and free:
+                    name, slot = waiting.popleft(), free.pop()
+                    answer, process = self._start(fits[name], slot)
+                    running[answer] = name, process, slot, time.monotonic()
+                for answer in connection.wait(running):
+                    name, process, slot, started = running.pop(answer)
+                    outcomes[name] = outcome = _collect(answer, process)
+                    free.append(slot)
+                    state = "reused" if outcome.reused else f"{time.monotonic() - started:.0f} s"
+                    state = f"failed. {outcome.error}" if outcome.error else state
+                    print(f"[{len(outcomes)}/{len(fits)}] {name}: {state}", flush=True)
+        finally:
+            for _, process, _, _ in running.values():
+                process.kill()
+        return {name: outcomes[name] for name in fits}
+
+    def _start(self, arguments: Sequence[str], slot: int) -> tuple[Any, Any]:
+        log = self._folder / "logs" / f"{_digest(list(arguments))}.log"
+        device = [f"--trainer.devices=[{slot % self._gpus}]"] if self._gpus > 1 else []
+        flags = [*arguments, *device, f"--trainer.default_root_dir={self._folder / 'fits'}"]
+        answer, sender = self._context.Pipe(duplex=False)
+        threads = max(cpu_count() // self._slots, 1)
+        process = self._context.Process(target=_work, args=(flags, log, dict(os.environ), threads, sender))
+        process.start()
+        sender.close()
+        return answer, process
+
+
+def _collect(answer: Any, process: Any) -> Outcome:
+    with answer:
+        try:
+            return answer.recv()
+        except EOFError:
+            process.join()
+            return Outcome(error=f"Its process ended with status {process.exitcode}; -9 often means too little memory.")
+        finally:
+            process.join()
+
+
+def _work(arguments: list[str], log: Path, environment: dict[str, str], threads: int, sender: Any) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(threads)
+    with log.open("w") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        outcome = _fit_or_reuse(arguments, log.parents[1])
+    except UserError as error:
+        outcome = Outcome(error=" ".join(str(error).splitlines()))
+    except Exception as error:
+        traceback.print_exc()
+        outcome = Outcome(error=f"{type(error).__name__}, whose traceback is in {log}.")
+    sender.send(outcome)
+
+
+def _fit_or_reuse(arguments: list[str], folder: Path) -> Outcome:
+    cli = StreamCLI("fit", arguments)
+    cli.datamodule.setup("fit")
+    settings = yaml.safe_load(cli.run.config)
+    del settings["trainer"]["devices"], settings["trainer"]["default_root_dir"]
+    data = cli.datamodule.fingerprint()
+    record = folder / "finished" / _digest([settings, data, _program(cli)])
+    earlier = folder / "fits" / record.read_text(encoding="utf-8") / "metrics.json" if record.exists() else None
+    if data and earlier and earlier.exists():
+        return Outcome(json.loads(earlier.read_text()), earlier.parent, reused=True)
+    train(cli)
+    with replacing(record) as partial:
+        partial.write_text(cli.run.path.name, encoding="utf-8")
+    return Outcome(json.loads((cli.run.path / "metrics.json").read_text()), cli.run.path)
+
+
+def _program(cli: StreamCLI) -> list[str]:
+    """The sources of the model, of its data and of this package, and the libraries that decide a result."""
+    packages = {__name__, *(type(part).__module__ for part in (cli.model, cli.datamodule))}
+    roots = {Path(str(sys.modules[name.partition(".")[0]].__file__)) for name in packages}
+    files = [file for root in roots for file in (root.parent.rglob("*.py") if root.stem == "__init__" else [root])]
+    sources = sorted(_digest(file.read_text("utf-8")) for file in files if file.parent.name != "experiments")
+    return [*sources, *map(metadata.version, ("torch", "lightning"))]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]

@@ -1,0 +1,84 @@
+"""The data that a reproduced table is run on: the user's files, or else the public edition. Never a stand-in."""
+
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+
+import numpy as np
+import yaml
+
+from streamkit.configs import find_config
+from streamkit.data_folder import data_folder
+from streamkit.downloads import editions, fetch
+from streamkit.errors import UserError
+from streamkit.splits import Split
+from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.data.sources.synthetic import GROUPS, SyntheticData, chances_after
+from tcmbn_lightning.metrics import label_scores
+
+FEWEST_TEST_EVENTS = 200
+
+
+@dataclass
+class DataSet:
+    """One of the paper's, with a DataModule for each of its replicates, or else what keeps it from being run."""
+
+    name: str
+    replicates: list[EventsData] = field(default_factory=list)
+    fault: str = ""
+
+    @classmethod
+    def find(cls, name: str, replicates: int, download: bool) -> "DataSet":
+        config = yaml.safe_load(find_config(f"tcmbn_{name}").read_text(encoding="utf-8"))["data"]
+        source, settings = resolve_name(config["class_path"]), config["init_args"]
+        folder = data_folder(must_exist=False) / source.set_name
+        supply = f"Put {source.raw_files} in $TCMBN_DATA/{source.set_name}."
+        if download and not folder.is_dir() and source.set_name in editions():
+            try:
+                fetch(editions()[source.set_name], folder)
+            except UserError as error:
+                print(f"  {error}")
+        if not folder.is_dir() and hasattr(source, "simulated_shape"):
+            return cls(name, fault=f"Missing. Run `lightning download {source.set_name}`, or supply your own. {supply}")
+        variants = [{"replicate": n + 1} for n in range(replicates)] if source is SyntheticData else [{}]
+        found = [source(**settings | variant) for variant in variants]
+        try:
+            for data in found:
+                data.setup("any")
+        except UserError as error:
+            return cls(name, fault=" ".join(str(error).splitlines()))
+        if (events := len(found[0].events.predicted(Split.TEST))) < FEWEST_TEST_EVENTS:
+            return cls(name, fault=f"{found[0].edition} has {events} test events, too few to score. {supply}")
+        return cls(name, found)
+
+    def flags(self) -> list[list[str]]:
+        """For each replicate."""
+        return [
+            [
+                f"--config=tcmbn_{self.name}",
+                *(f"--data.{key}={data.hparams[key]}" for key in {"replicate"} & {*data.hparams}),
+            ]
+            for data in self.replicates
+        ]
+
+    def describe(self) -> str:
+        if self.fault:
+            return self.fault
+        first, last = self.replicates[0], self.replicates[-1]
+        sizes = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in first.counts().items())
+        if first is last:
+            return f"{first.edition}: {sizes}"
+        return f"{first.edition} to {last.edition}, simulated. The first has {sizes}"
+
+
+def ceiling(data: EventsData) -> dict[str, float]:
+    """The test scores of the generator's own probabilities on PM or HM, which no model can beat but by chance."""
+    events, scores = data.events, {}
+    held = events.multi_hot(np.arange(len(events.times)), len(GROUPS))
+    before = held.cumsum(0) - held
+    chances = chances_after(before - before[events.starts[:-1]].repeat(events.lengths, 0))
+    # An event with no label is drawn again.
+    chances /= 1 - (1 - chances).prod(1, keepdims=True)
+    for split in (Split.VAL, Split.TEST):
+        scores[split] = label_scores(chances[events.predicted(split)], held[events.predicted(split)] > 0, np.nan)
+    by_label = dict(zip(data.schema.labels, scores[Split.TEST].auc.tolist(), strict=True))
+    return scores[Split.TEST].summary(scores[Split.VAL].best_threshold) | by_label
