@@ -2,7 +2,4 @@
 trainer:
   log_every_n_steps: 1
   logger:
-    class_path: lightning.pytorch.loggers.WandbLogger
-    dict_kwargs:
-      # An error on the console may quote a row of the data.
-      settings: {console: "off", save_code: false, disable_git: true}
+    class_path: streamkit.tracking.Wandb

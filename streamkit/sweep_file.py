@@ -50,7 +50,7 @@ class SweepFile:
 
     def _values(self, rng: random.Random) -> Iterator[tuple[Any, ...]]:
         if self.method == "grid":
-            return itertools.product(*map(_listed, self.parameters.values()))
+            return itertools.product(*(_listed(choices)[: MOST_FITS + 1] for choices in self.parameters.values()))
         return (tuple(_draw(choices, rng) for choices in self.parameters.values()) for _ in itertools.count())
 
 

@@ -1,5 +1,6 @@
 """What a logger gets besides each epoch's scores: the run's settings at its start, and its figures at its end."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,24 @@ from lightning import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from streamkit.errors import UserError
+
+
+class Wandb(WandbLogger):
+    """Lightning's logger, without W&B's copies of the console and the code: an error may quote a row of the data.
+
+    Args:
+        project: By default $WANDB_PROJECT, or else tcmbn.
+        entity: The W&B user or team.
+        name: Of the run.
+        group: Of runs.
+    """
+
+    def __init__(
+        self, project: str | None = None, entity: str | None = None, name: str | None = None, group: str | None = None
+    ) -> None:
+        project = project or os.environ.get("WANDB_PROJECT", "tcmbn")
+        settings = {"console": "off", "save_code": False, "disable_git": True, "x_disable_stats": True}
+        super().__init__(name, project=project, entity=entity, group=group, settings=settings)
 
 
 def start_tracking(trainer: Trainer, settings: dict[str, Any]) -> None:
