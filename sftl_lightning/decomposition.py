@@ -36,10 +36,12 @@ class Decomposition:
         self.online = Tally()
 
     @classmethod
-    def begin(cls, given: Settings, columns: Columns, head: Entries, seed: int) -> "Decomposition":
+    def begin(
+        cls, given: Settings, columns: Columns, head: Entries, seed: int, shared: bool = False
+    ) -> "Decomposition":
         """Choose what `given` leaves open from the stream's first entries, and learn none of them yet."""
         compile_loops()
-        return cls(columns, head.time_unit, start_from(given, head, seed))
+        return cls(columns, head.time_unit, start_from(given, head, seed, shared))
 
     def check(self, entries: Entries, to_learn: bool) -> None:
         """Refuse entries that do not fit this stream. Nothing has changed by then."""

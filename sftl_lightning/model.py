@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback
 from rich import box
 from rich.table import Table
@@ -34,8 +35,12 @@ ROWS = {"online": "Before learning each entry", "val": "Validation entries", "te
 
 
 class SFTL(StreamModel):
-    """Streaming factor trajectory learning. It takes the arguments of `Settings`."""
+    """Streaming factor trajectory learning. It takes the arguments of `Settings`.
 
+    Several processes share out the tuning. Timestamps come in turn, so each then makes the same pass.
+    """
+
+    cpu_only = True
     state: Decomposition
 
     def __init__(self, **settings: Any) -> None:
@@ -49,7 +54,9 @@ class SFTL(StreamModel):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.trainer.world_size > 1:
-            raise UserError("SFTL learns its timestamps in turn, in one process. Set --trainer.devices 1.")
+            # DDP refuses a module without weights.
+            self.unused, self.strict_loading = torch.nn.Parameter(torch.zeros(())), False
+            warnings.filterwarnings("ignore", message="It is recommended to use .*sync_dist")
         for by_design in (".*configure_optimizers. returned .None", "Total length of .list. across ranks is zero"):
             warnings.filterwarnings("ignore", message=by_design)
         self.given.check_for(self._data.columns.modes)
@@ -89,6 +96,7 @@ class SFTL(StreamModel):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
+        checkpoint["state_dict"] = {}
         checkpoint["stream"] = self.state.state_dict()
         checkpoint["data"] = {"fingerprint": self._data.spool.fingerprint, "position": self._position}
 
@@ -145,7 +153,7 @@ class SFTL(StreamModel):
         if self.given.tuning_passes and entries >= FEWEST_ENTRIES:
             show(self.trainer, f"Tuning, which re-reads up to {self.given.tuning_entries:,} entries from the start.")
         started = time.perf_counter()
-        self.state = Decomposition.begin(self.given, data.columns, head, global_seed())
+        self.state = Decomposition.begin(self.given, data.columns, head, global_seed(), self.trainer.world_size > 1)
         self._tuning_seconds = time.perf_counter() - started
         self.state.check_room(head, entries)
 

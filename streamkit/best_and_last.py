@@ -42,10 +42,17 @@ class BestAndLast(Checkpoint):
         best = next((path for path in (resumed, resumed.with_name("best.ckpt")) if self._holds_best(path)), None)
         if not best:
             self._best_score, self._best_step, self.best_epoch = -math.inf, None, None
+        elif (stopping := trainer.early_stopping_callback) and stopping.wait_count >= stopping.patience:
+            trainer.should_stop = True
         if trainer.is_global_zero:
             _copy(resumed, self.last_model_path)
             if best:
                 _copy(best, self.best_model_path)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """So that a run stopped in its first epoch can be resumed too, without any tuning that went before."""
+        if not trainer.ckpt_path:
+            self._write(trainer, self.last_model_path)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
@@ -104,7 +111,7 @@ class OnePassCheckpoints(BestAndLast):
         self._saved_at = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+        if trainer.strategy.broadcast(time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES):
             self._write(trainer, self.last_model_path)
             self._saved_at = time.monotonic()
 

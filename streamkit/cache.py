@@ -5,14 +5,15 @@ import json
 import os
 import pickle
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import platformdirs
 import torch
+from filelock import FileLock
 
 from streamkit.files import replacing
 
@@ -34,6 +35,14 @@ class CacheEntry:
         self._path = cache_folder() / f"{_digest(settings)}.cache"
         # A copy can keep a file's size and modification time, but not the time of its last change.
         self._stamp = _digest([(f, (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One process reads the data while others wait for its entry. The system frees a killed one's lock."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                held.enter_context(FileLock(f"{self._path}.lock"))
+            yield
 
     def load(self) -> tuple[dict[str, np.ndarray], Any] | None:
         """The arrays, mapped from the file, and the facts; or None where the entry is missing, stale or damaged."""

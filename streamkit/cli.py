@@ -40,6 +40,7 @@ def quiet_lightning() -> None:
         logging.getLogger(chatty).setLevel(logging.WARNING)
     # No user can act on these.
     warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+    warnings.filterwarnings("ignore", message=r"\s*Changing class_path from")
     warnings.filterwarnings("ignore", message="Be aware that when using `ckpt_path`, callbacks")
 
 
@@ -98,6 +99,8 @@ class StreamCLI(LightningCLI):
             callbacks.append(FitProgress(monitor))
         if settings.enable_checkpointing is not False:
             callbacks.append(self.checkpoints)
+        if self.model.cpu_only:
+            settings.accelerator = "cpu"
         try:
             trainer = super().instantiate_trainer(callbacks=callbacks, profiler=settings.profiler or NoProfiler())
         except (MisconfigurationException, ValueError) as error:

@@ -1,5 +1,6 @@
 """The `lightning` command. Importing Lightning takes seconds, so that waits until a subcommand needs it."""
 
+import errno
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -18,6 +19,7 @@ SUBCOMMANDS = {
     "reproduce": ("tcmbn_lightning.experiments.reproduce:reproduce", "Run one of the TCMBN paper's tables"),
     "download": ("streamkit.downloads:download", "Fetch the public data sets into the data folder"),
 }
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 USAGE = """\
 usage: lightning COMMAND [options]
@@ -59,6 +61,14 @@ def run(arguments: Sequence[str]) -> int:
             raise UserError(f"{name!r} is not a command. Start with one of: {', '.join(SUBCOMMANDS)}.")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        print(
+            f"Error: {error.strerror}. Files written before are whole. Make room, and resume from any last.ckpt.",
+            file=sys.stderr,
+        )
         return 2
     except KeyboardInterrupt:
         return 130

@@ -37,6 +37,7 @@ class StreamModel(LightningModule, ABC):
     monitor: ClassVar[str] = ""
     """The logged figure that chooses the best checkpoint. A model that learns in one pass has none."""
     monitor_mode: ClassVar[Literal["min", "max"]] = "min"
+    cpu_only: ClassVar[bool] = False
 
     def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
         """Take the checkpoint's shape and bring the data into line with it, or refuse data that does not fit."""

@@ -30,7 +30,9 @@ class RunFolder(Callback):
 
     @classmethod
     def of(cls, trainer: Trainer) -> "RunFolder | None":
-        return next((found for found in trainer.callbacks if isinstance(found, cls)), None)  # type: ignore[attr-defined]
+        """The folder to write to, which only the first process has."""
+        runs = (found for found in trainer.callbacks if isinstance(found, cls))  # type: ignore[attr-defined]
+        return next(runs, None) if trainer.is_global_zero else None
 
     def open(self, trainer: Trainer) -> None:
         """Make the folder, unless this run has one. Nothing calls this until the data and checkpoint have loaded."""

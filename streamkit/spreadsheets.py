@@ -19,7 +19,7 @@ SIGNED_NUMBER = re.compile(r"[+-][\d.,]+([eE][+-]?\d+)?")
 def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     """Write rows under the union of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
     rows = [{key: _as_text(cell) if isinstance(cell, str) else cell for key, cell in row.items()} for row in rows]
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
         writer.writeheader()
         writer.writerows(rows)

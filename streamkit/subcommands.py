@@ -57,7 +57,8 @@ def predict(arguments: Sequence[str]) -> None:
     require_apart(Path(output), source)
     top_k = cli.config.top_k
     require(top_k is None or top_k >= 1, "--top_k", top_k, "at least 1")
-    show(cli.trainer, *cli.model.write_predictions(cli.take_checkpoint(), cli.datamodule, Path(output), top_k))
+    if cli.trainer.is_global_zero:
+        show(cli.trainer, *cli.model.write_predictions(cli.take_checkpoint(), cli.datamodule, Path(output), top_k))
 
 
 def _validate_best(cli: StreamCLI, seconds: float) -> dict[str, float]:

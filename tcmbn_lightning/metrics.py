@@ -9,6 +9,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from tcmbn_lightning.histograms import add_counts, bin_edges, read_counts, rounded_down
+
 THRESHOLDS = np.arange(100) / 100
 RANKS = 5, 10
 CALIBRATION_BINS = 20
@@ -110,7 +112,11 @@ def calibration_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
 
 
 class NextEventScores(Metric):
-    """`label_scores`, pooled over batches and processes. A process may bring no events at all."""
+    """`label_scores`, pooled over batches and processes. A process may bring no events at all.
+
+    Args:
+        binned_labels: the number of labels, to count probabilities in bins; or 0, to keep them all.
+    """
 
     full_state_update = False
     probabilities: list[Tensor]
@@ -119,28 +125,45 @@ class NextEventScores(Metric):
     ranking: Tensor
     calibration: Tensor
 
-    def __init__(self) -> None:
+    counts: Tensor
+    edges: Tensor
+
+    def __init__(self, binned_labels: int = 0) -> None:
         super().__init__(compute_with_cache=False)
         self.add_state("probabilities", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
+        self.register_buffer("edges", torch.from_numpy(bin_edges(THRESHOLDS, binned_labels)), persistent=False)
+        self.add_state("counts", torch.zeros(binned_labels, 2, len(self.edges) + 1, dtype=torch.int32), "sum")
         self.add_state("total_nll", torch.zeros(()), dist_reduce_fx="sum")
         for name, size in {"ranking": 2 * len(RANKS) + 1, "calibration": CALIBRATION_BINS}.items():
             self.add_state(name, torch.zeros(size), dist_reduce_fx="sum")
 
     def update(self, probabilities: Tensor, targets: Tensor, log_prob: Tensor) -> None:
-        self.probabilities.append(probabilities.float())
-        self.targets.append(targets.to(torch.uint8))
+        if len(self.counts):
+            add_counts(self.counts, self.edges, probabilities.float(), targets)
+        else:
+            self.probabilities.append(probabilities.float())
+            self.targets.append(targets.to(torch.uint8))
         self.total_nll -= log_prob.sum()
         self.ranking += ranking_sums(probabilities, targets.float())
         self.calibration += calibration_sums(probabilities.float(), targets.float())
 
     def compute(self) -> LabelScores:
-        probabilities, targets = (dim_zero_cat(state).cpu().numpy() for state in (self.probabilities, self.targets))
+        scores = self._from_bins() if len(self.counts) else self._from_events()
         names = [f"{score}_at_{k}" for score in ("recall", "ndcg") for k in RANKS]
         pooled = dict(zip(names, (self.ranking[:-1] / self.ranking[-1]).tolist(), strict=True))
-        pooled["calibration_error"] = float(self.calibration.abs().sum()) / max(targets.size, 1)
-        scores = label_scores(probabilities, targets.view(bool), float(self.total_nll) / max(len(targets), 1))
-        return replace(scores, pooled=pooled)
+        pooled["calibration_error"] = float(self.calibration.abs().sum()) / max(scores.events * len(scores.auc), 1)
+        return replace(scores, nll=float(self.total_nll) / max(scores.events, 1), pooled=pooled)
+
+    def _from_events(self) -> LabelScores:
+        probabilities, targets = (dim_zero_cat(state).cpu().numpy() for state in (self.probabilities, self.targets))
+        return label_scores(probabilities, targets.view(bool), np.nan)
+
+    def _from_bins(self) -> LabelScores:
+        counts, edges = self.counts.cpu().numpy(), self.edges.cpu().numpy()
+        first_above = edges.searchsorted(rounded_down(THRESHOLDS), "right")
+        auc, predicted, correct = map(np.array, zip(*(read_counts(own, first_above) for own in counts), strict=True))
+        return LabelScores(int(counts[0].sum()), np.nan, counts[:, 1].sum(1).astype(float), auc, predicted.T, correct.T)
 
 
 def _index(threshold: float) -> int:

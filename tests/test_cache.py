@@ -25,7 +25,7 @@ def test_a_second_run_has_the_same_report_and_scores_without_reading(fit, reads)
     first, second = fit(path="log"), fit(path="log")
     assert (len(reads), first.scores, first.out.split("\n\n")[0]) == (1, second.scores, second.out.split("\n\n")[0])
     assert [path.name for path in Path("log").iterdir()] == ["a.csv"]
-    assert [stat.S_IMODE(path.stat().st_mode) for path in cache_folder().iterdir()] == [0o600]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in cache_folder().glob("*.cache")] == [0o600]
 
 
 def test_a_changed_or_added_file_is_noticed_though_size_and_date_are_kept():
@@ -36,7 +36,7 @@ def test_a_changed_or_added_file_is_noticed_though_size_and_date_are_kept():
     assert "coin-999" in loaded_file("log").schema.labels
     write_files({"log/b.csv": "entity,time,label\n1,500,new\n"})
     assert "new" in loaded_file("log").schema.labels
-    assert len(list(cache_folder().iterdir())) == 1
+    assert len(list(cache_folder().glob("*.cache"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_changed_setting_gives_what_no_cache_gives(settings):
 @pytest.mark.parametrize("size", [0, 10, 2000])
 def test_a_damaged_entry_is_made_again(reads, size):
     rows = as_rows(loaded_file("log"))
-    os.truncate(next(cache_folder().iterdir()), size)
+    os.truncate(next(cache_folder().glob("*.cache")), size)
     assert as_rows(loaded_file("log")) == as_rows(loaded_file("log")) == rows
     assert len(reads) == 2
 
@@ -73,8 +73,8 @@ def test_a_cache_that_cannot_be_written_costs_only_time(monkeypatch):
 def test_only_the_caches_own_old_entries_are_removed():
     loaded_file("log")
     write_files({f"{cache_folder()}/notes.cache": "mine"})
-    for path in cache_folder().iterdir():
+    for path in cache_folder().glob("*.cache"):
         os.utime(path, (0, 0))
     loaded_file("log", split_seed=1)
-    assert sorted(path.stat().st_mtime == 0 for path in cache_folder().iterdir()) == [False, True]
+    assert sorted(path.stat().st_mtime == 0 for path in cache_folder().glob("*.cache")) == [False, True]
     assert (cache_folder() / "notes.cache").exists()

@@ -59,9 +59,9 @@ def past_its_best(fit):
     return run
 
 
-def test_a_resumed_run_inherits_the_best_checkpoint(past_its_best, lightning):
-    last, epochs = past_its_best.folder / "last.ckpt", past_its_best.metrics["fit/epochs_run"]
-    resumed = lightning("fit", "--ckpt_path", last, "--trainer.max_epochs", epochs)
+def test_a_run_that_had_stopped_early_resumes_to_its_best_checkpoint(past_its_best, lightning):
+    last = past_its_best.folder / "last.ckpt"
+    resumed = lightning("fit", "--ckpt_path", last)
     assert resumed.metrics["fit/epochs_run"] == 0
     assert resumed.scores == past_its_best.scores
     assert (resumed.folder / "best.ckpt").read_bytes() == (past_its_best.folder / "best.ckpt").read_bytes()

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, hamming_loss, ndcg_score, precision_recall_fscore_support, roc_auc_score
@@ -38,6 +38,22 @@ def test_scores_equal_scikit_learns_with_ties_and_one_class_labels(seed, digits,
     expected = precision_recall_fscore_support(y, decided, zero_division=0)
     np.testing.assert_allclose([by_label["precision"], by_label["recall"], by_label["f1"], scores.support], expected)
     np.testing.assert_allclose(by_label["auc"], [np.nan, np.nan, *roc_auc_score(y[:, 2:], p[:, 2:], average=None)])
+
+
+@given(seed=st.integers(0, 999), digits=st.sampled_from([1, 2, 9]), labels=st.sampled_from([4, 600]))
+@settings(max_examples=6)
+def test_bins_change_only_the_auc_and_that_by_little(seed, digits, labels):
+    generator = torch.Generator().manual_seed(seed)
+    p = (torch.rand(1000, labels, generator=generator) ** 3).round(decimals=digits)
+    y, metrics = p.bernoulli(generator=generator), (NextEventScores(), NextEventScores(labels))
+    y[:, 0] = 0
+    for metric in metrics:
+        for part in torch.arange(1000).split(300):
+            metric.update(p[part], y[part], -p[part, 0])
+    exact, binned = (metric.compute() for metric in metrics)
+    np.testing.assert_array_equal([binned.predicted, binned.correct], [exact.predicted, exact.correct])
+    np.testing.assert_allclose(binned.auc, exact.auc, atol=5e-4)
+    assert binned.summary(0.3) == pytest.approx(exact.summary(0.3), abs=1e-4)
 
 
 def test_no_label_with_two_classes_has_no_auc():

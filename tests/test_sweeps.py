@@ -42,7 +42,11 @@ def test_the_shipped_sweep_is_ranked_by_validation_and_leaves_wandb_off(lightnin
 def test_a_fit_is_reused_only_while_its_config_and_data_stand_and_failures_stay_apart(table):
     Path("mine.yaml").write_text("model: {init_args: {components: 2}}")
     fit = ["--config=tcmbn_defi", "--config=mine.yaml", f"--data.path={table}", "--trainer.max_epochs=1"]
-    fits = {"killed": [*fit, f"--trainer.callbacks+={__name__}.Killed"], "wrong": [*fit, "--model.heads=0"], "good": fit}
+    fits = {
+        "killed": [*fit, f"--trainer.callbacks+={__name__}.Killed"],
+        "wrong": [*fit, "--model.heads=0"],
+        "good": fit,
+    }
     first = Jobs(Path("out"), 2).run(fits)
     assert ("status -9" in first["killed"].error, "at least 1" in first["wrong"].error) == (True, True)
 

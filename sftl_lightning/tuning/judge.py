@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import distributed
 
 from sftl_lightning.inference.compiled import Floats
 from sftl_lightning.inference.filtering import Chunk
@@ -23,9 +24,10 @@ class Judge:
     """Each call holds out other entries, the same for all its candidates, so that a search cannot fit one draw."""
 
     def __init__(
-        self, sample: Sample, random: np.random.Generator, pool: Executor, on_pass: Callable[[], object]
+        self, sample: Sample, random: np.random.Generator, pool: Executor, on_pass: Callable[[], object], shared: bool
     ) -> None:
         self._sample, self._random, self._pool, self._on_pass = sample, random, pool, on_pass
+        self._rank, self._processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
         self.passes = 0
 
     def losses(self, candidates: Sequence[Settings]) -> Floats:
@@ -46,12 +48,13 @@ class Judge:
         return _robust_loss(np.array(errors))
 
     def _each(self, one_pass: Callable[[Settings], Any], candidates: Sequence[Settings]) -> list[Any]:
-        results = []
-        for result in self._pool.map(one_pass, candidates):
-            results.append(result)
+        shares = [list(self._pool.map(one_pass, candidates[self._rank :: self._processes]))] * self._processes
+        if self._processes > 1:
+            distributed.all_gather_object(shares, shares[0])
+        for _ in candidates:
             self.passes += 1
             self._on_pass()
-        return results
+        return [shares[n % self._processes][n // self._processes] for n in range(len(candidates))]
 
 
 def _errors(taught: Sample, held: Sample, later: Sample, settings: Settings) -> tuple[Floats, Floats]:

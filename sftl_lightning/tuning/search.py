@@ -51,17 +51,20 @@ def defaults(given: Settings, modes: int, gap: float, seed: int) -> Choice:
     return DEFAULTS | {"rank": rank, "lengthscale": DEFAULT_GAPS * gap, "prior_seed": seed}
 
 
-def search(given: Settings, sample: Sample, objects: int, seed: int) -> Settings:
+def search(given: Settings, sample: Sample, objects: int, seed: int, shared: bool = False) -> Settings:
     """`given`, with all that it leaves open filled in, for a stream of this many objects.
 
-    The result does not depend on the number of threads.
+    The result does not depend on the number of threads or, where torch's processes have `shared` the work, of those.
     """
+    first = not shared or torch.distributed.get_rank() == 0
     with (
         one_blas_thread(),
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
-        progress_bar("Tuning", round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1))) as bar,
+        progress_bar(
+            "Tuning", round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1)), enabled=first
+        ) as bar,
     ):
-        judge = Judge(sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total))
+        judge = Judge(sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total), shared)
         return _Search(given, sample, judge, seed).run(objects)
 
 

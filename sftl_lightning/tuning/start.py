@@ -28,7 +28,7 @@ class Start(NamedTuple):
     """How many entries were re-read."""
 
 
-def start_from(given: Settings, head: Entries, seed: int) -> Start:
+def start_from(given: Settings, head: Entries, seed: int, shared: bool = False) -> Start:
     given = given if given.center is None else given.filled(level=0.0)
     head = head[head.records["split"] != Split.TEST][: HEAD_FACTOR * given.tuning_entries]
     train = head.of_split(Split.TRAIN)
@@ -47,7 +47,7 @@ def start_from(given: Settings, head: Entries, seed: int) -> Start:
         taught = sample.times[~sample.validation]
         if len(taught) >= FEWEST_ENTRIES and len(np.unique(taught)) >= FEWEST_TIMESTAMPS:
             sample = sample if sample.has_validation else sample[~sample.validation]
-            settings = search(given, sample, head.object_count, seed)
+            settings = search(given, sample, head.object_count, seed, shared)
             return Start(settings, scaling, measure_stretch(settings, sample, random), len(sample))
     return Start(given.filled(**defaults(given, len(head.names), median_gap(times), seed)), scaling, Stretch(), 0)
 

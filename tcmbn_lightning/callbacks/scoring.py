@@ -7,6 +7,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from streamkit.run_folder import RunFolder
+from streamkit.splits import Split
 from streamkit.spreadsheets import write_csv
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.metrics import LabelScores, NextEventScores
@@ -16,13 +17,18 @@ if TYPE_CHECKING:
     from tcmbn_lightning.models.base import EventModel
 
 BASELINE_PREFIX = {"val": "baseline/val_", "test": "baseline/"}
+# Events × labels. Each takes about 20 bytes while the exact AUC is found.
+MOST_EXACT_CELLS = 2**24
 
 
 class Scoring(Callback):
     """Validation chooses the thresholds, which the model keeps; the test split is scored at those."""
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        self._model_metric, self._baseline_metric = NextEventScores(), NextEventScores()
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        events, labels = data.events.predicted(Split.TEST if stage == "test" else Split.VAL), len(data.schema.labels)
+        binned = labels if len(events) * labels > MOST_EXACT_CELLS else 0
+        self._model_metric, self._baseline_metric = NextEventScores(binned), NextEventScores(binned)
         self._baseline: LabelScores | None = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
@@ -65,7 +71,7 @@ class Scoring(Callback):
         }
         # Every process holds the same figures, so any reduction will do, and this one does not round.
         model.log_dict(figures, sync_dist=True, reduce_fx="max")
-        if trainer.state.fn != "fit" and trainer.is_global_zero and (run := RunFolder.of(trainer)):
+        if trainer.state.fn != "fit" and (run := RunFolder.of(trainer)):
             write_csv(run.path / f"{split}_labels.csv", _label_rows(model, scores, baseline))
 
 

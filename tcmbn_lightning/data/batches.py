@@ -1,5 +1,6 @@
 """Batches without padding: sequences laid end to end, each event beside the labels of the next."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -151,6 +152,12 @@ class Batches:
             yield make_batch(self._events, self._windows[self._share(chosen)], self._labels, self._split)
 
     def _share(self, chosen: Indices) -> Indices:
+        """Each window, the longest first, goes to the process that has the least so far."""
         if self._processes == 1:
             return chosen
-        return chosen[np.argsort(self._lengths[chosen], kind="stable")][self._rank :: self._processes]
+        loads, own = [(0, rank) for rank in range(self._processes)], []
+        for window in chosen[np.argsort(-self._lengths[chosen], kind="stable")]:
+            load, rank = loads[0]
+            heapq.heapreplace(loads, (load + int(self._lengths[window]), rank))
+            own += [window] * (rank == self._rank)
+        return np.array(own, np.int64)

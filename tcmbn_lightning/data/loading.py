@@ -77,11 +77,13 @@ class LogLoader(StreamData):
         entry = CacheEntry(
             settings | {"path": absolute(path), "class": type(self), "histories": histories}, [*files, *sorted(code)]
         )
-        if stored := entry.load():
-            return EventLog.unpacked(*stored)
-        log = self._read(files, histories)
-        entry.save(*log.packed())
-        return log
+        with entry.locked():
+            if not (stored := entry.load()):
+                log = self._read(files, histories)
+                entry.save(*log.packed())
+                # Mapped from the file, the arrays are shared with the other processes.
+                stored = entry.load()
+        return EventLog.unpacked(*stored) if stored else log
 
     def _read(self, files: list[Path], histories: bool) -> EventLog:
         split_by = "test" if histories else self.hparams["split_by"]

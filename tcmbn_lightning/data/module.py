@@ -19,12 +19,12 @@ from tcmbn_lightning.data.groups import choose_q
 from tcmbn_lightning.data.loading import LogLoader
 from tcmbn_lightning.data.resolution import read_resolution
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, STOP, windows_of
+from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, START, STOP, windows_of
 
 MAX_GAP_RATIO = 500
 FEWEST_GAPS = 10
 STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
-MAX_WINDOW = 100_000
+MAX_WINDOW, MAX_STEP_CELLS = 100_000, 2**27
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
 
 
@@ -114,6 +114,8 @@ class EventsData(LogLoader):
                     f"{self._origin} has no {split.name.lower()} events to predict. Give more events, another "
                     f"--data.split_by, or mark some rows {split.name.lower()} in a split column."
                 )
+        if stage == "fit":
+            self._check_step_size()
 
     def read_histories(self, trained: Schema) -> None:
         """In place of `setup`: all the events of every entity, with the labels of a trained model, to predict from."""
@@ -216,6 +218,17 @@ class EventsData(LogLoader):
             setting = "--data.min_label_count" if too_rare else "--data.max_labels"
             reason = f"rows of the {len(new_ids) - len(labels):,} rarest labels ({setting})"
         self.left_out = log.provenance.left_out + Counter({reason: int(log.label_counts[new_ids < 0].sum())})
+
+    def _check_step_size(self) -> None:
+        windows, labels = self._windows[Split.TRAIN], len(self.schema.labels)
+        lengths = windows[:, STOP] - windows[:, START]
+        events = max(lengths.max(), round(lengths.mean() * min(self.batch_size, len(lengths))))
+        if events * labels > MAX_STEP_CELLS:
+            setting = "--data.window" if lengths.max() * labels > MAX_STEP_CELLS else "--data.batch_size"
+            raise UserError(
+                f"A step would hold {events:,} events × {labels:,} labels, and the limit is {MAX_STEP_CELLS:,}. "
+                f"Lower {setting}, or --data.max_labels."
+            )
 
     def _batches(self, split: Split, batch_size: int | None) -> Batches:
         return Batches(self.events, self._windows[split], len(self.schema.labels), split, batch_size, self.trainer)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.utilities import rank_zero_only
 
 from streamkit.cli import StreamCLI
 from streamkit.errors import UserError
@@ -48,6 +49,8 @@ def graph(arguments: Sequence[str]) -> None:
     graphs, notes, output, source = (_of_table if is_binary else _of_checkpoint)(arguments)
     for own in graphs:
         require_apart(Path(output, f"{own.file_stem}.csv"), source)
+    if rank_zero_only.rank:  # type: ignore[attr-defined]
+        return
     pictures = save_graphs(graphs, output)
     lines = [f"{picture}: {own.summary}" for picture, own in zip(pictures, graphs, strict=True)]
     print(*notes, *lines, "Beside each picture are its SVG, its edge list and its GraphML.", sep="\n")

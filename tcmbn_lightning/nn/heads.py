@@ -5,10 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from streamkit.errors import UserError
 from tcmbn_lightning.nn.kernels.compiled import kernels_apply, weights_and_biases
 from tcmbn_lightning.nn.kernels.head import CompiledLoss, log_prob_and_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import BernoulliMixture
+
+MOST_WEIGHTS = 2**28
+
+
+def check_head_size(weights: int) -> None:
+    if weights > MOST_WEIGHTS:
+        raise UserError(
+            f"The head would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. "
+            "Lower --model.components, or --data.max_labels."
+        )
 
 
 class Head(nn.Module):
@@ -31,6 +42,7 @@ class MixtureHead(Head):
 
     def __init__(self, d_model: int, labels: int, components: int) -> None:
         super().__init__()
+        check_head_size(d_model * components * labels)
         self.both_first_layers = nn.Linear(d_model, 2 * d_model)
         self.to_weights = nn.Linear(d_model, components)
         self.to_means = nn.Linear(d_model, components * labels)

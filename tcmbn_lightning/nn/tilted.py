@@ -6,7 +6,7 @@ from torch.nn.functional import softplus
 
 from tcmbn_lightning.nn.counting import History
 from tcmbn_lightning.nn.em import fit_mixture
-from tcmbn_lightning.nn.heads import Head
+from tcmbn_lightning.nn.heads import Head, check_head_size
 from tcmbn_lightning.nn.kernels.compiled import kernels_apply
 from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
@@ -24,6 +24,7 @@ class TiltedHead(Head):
 
     def __init__(self, context_width: int, labels: int, components: int) -> None:
         super().__init__()
+        check_head_size(components * (labels + context_width))
         self.logits = nn.Parameter(torch.zeros(components, labels))
         self.to_weights = nn.Linear(context_width, components)
         self.to_weights.weight.data /= 10

@@ -1,0 +1,95 @@
+"""Kills, Ctrl-C and a full disk leave a run that resumes to the scores of an unbroken one."""
+
+import os
+import resource
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+from lightning import Callback
+
+from streamkit import best_and_last, cache
+from streamkit.jobs import Jobs
+from tests.helpers import small_table
+from tests.tensors.helpers import waves
+
+EVENTS = "--config=events", "--data.path=events.csv", "--trainer.max_epochs=4"
+TENSOR = "--config=tensor", "--data.path=waves.csv", "--data.modes=[site, sensor]", "--model.tuning_passes=0"
+TENSOR += ("--data.chunk_size=50",)
+
+
+class Fault(Callback):
+    """Strikes as the n-th checkpoint is about to be written, or half way through writing it."""
+
+    def __init__(self, kind: str, save: int):
+        self.kind, self.saves = kind, save
+        best_and_last.SECONDS_BETWEEN_SAVES = 0
+
+    def on_save_checkpoint(self, *_):
+        self.saves -= 1
+        if self.saves:
+            return
+        if self.kind in ("full", "torn"):
+            # Past this limit a write fails or, by the signal's default, kills the process on the spot.
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL if self.kind == "torn" else signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        else:
+            os.kill(os.getpid(), {"kill": signal.SIGKILL, "ctrl-c": signal.SIGINT}[self.kind])
+
+
+@pytest.mark.parametrize("command", [EVENTS, TENSOR], ids=["events", "tensor"])
+@pytest.mark.usefixtures("table")
+def test_a_broken_run_resumes_to_the_unbroken_ones_scores(lightning, command, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    waves(times=30).to_csv("waves.csv", index=False)
+
+    def figures(run):
+        return {key: figure for key, figure in run.metrics.items() if not key.startswith(("fit/", "train/"))}
+
+    expected = figures(lightning("fit", *command))
+    for kind, save in {"kill": 2, "torn": 3, "full": 4, "ctrl-c": 3}.items():
+        fault = (
+            f"--trainer.callbacks+={__name__}.Fault",
+            f"--trainer.callbacks.kind={kind}",
+            f"--trainer.callbacks.save={save}",
+        )
+        assert Jobs(Path(kind)).run({kind: [*command, *fault]})[kind].error
+        (last,) = Path(kind).glob("fits/*/last.ckpt")
+        assert figures(lightning("fit", "--ckpt_path", last)) == expected, kind
+
+
+def test_a_full_disk_gets_a_plain_message(fit, monkeypatch):
+    def fill(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("shutil.copyfile", fill)
+    done = fit()
+    assert (done.status, "No space left on device. Files written before are whole" in done.err) == (2, True)
+
+
+def test_readers_that_start_together_share_one_reading(monkeypatch):
+    from tcmbn_lightning import EventsData
+    from tcmbn_lightning.data import loading
+
+    small_table().to_csv("events.csv")
+    monkeypatch.setattr(loading, "SMALLEST_CACHED", 0)
+    saves, save = [], cache.CacheEntry.save
+    monkeypatch.setattr(cache.CacheEntry, "save", lambda *given: saves.append(save(*given)))
+    readers = [EventsData("events.csv") for _ in range(3)]
+    threads = [threading.Thread(target=data.setup, args=["fit"]) for data in readers]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert (len(saves), len({data.fingerprint() for data in readers})) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [("--model.components=10000000", "--model.components"), ("--data.batch_size=30", "--data.batch_size")],
+)
+def test_a_size_past_the_limit_is_refused_by_name(fit, monkeypatch, option, named):
+    monkeypatch.setattr("tcmbn_lightning.data.module.MAX_STEP_CELLS", 1000)
+    done = fit(option)
+    assert (done.status, f"Lower {named}" in done.err) == (2, True)
