@@ -6,5 +6,5 @@ model:
   class_path: tcmbn_lightning.TransformerLG
   # It inherits the encoder's sizes, λ and the batch size, as in the paper.
   init_args:
-    learning_rate: 0.003
+    learning_rate: 0.001
     patience: 20
