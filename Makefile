@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
+.PHONY: bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -40,6 +40,9 @@ bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 millio
 
 bench-predicting: setup  ## Time fit and predict on simulated tables of 100,000 entities and of 5,000 labels
 	$(BIN)/python -m benchmarks.predicting
+
+bench-sizes: setup  ## Time an epoch on simulated tables of up to 10 million events, 5,000 labels, or one long sequence
+	$(BIN)/python -m benchmarks.sizes $(ARGS)
 
 bench-lssa: setup  ## Time LSSA beside cvxpy; ARGS='--help' lists options
 	$(BIN)/python -m benchmarks.lssa $(ARGS)
