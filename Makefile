@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
+.PHONY: bench-training bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -11,7 +11,7 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -c 'import tcmbn_lightning; tcmbn_lightning.lssa([[1]], 1)' & events=$$!; \
 	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && wait $$events
 	@touch $@
@@ -26,13 +26,16 @@ test: setup  ## Run ruff, mypy and pytest; tests on real data need TCMBN_DATA
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 format: setup  ## Format the code and apply ruff's fixes
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: setup  ## Time training on one thread; PEER='command' times another program beside it
+bench: bench-training  ## Time training, and then each command and Python call for events, on a small and a large table
+	$(BIN)/python -m benchmarks.interfaces
+
+bench-training: setup  ## Time the paper's model on one thread; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer '$(PEER)')
 
 bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 million rows, beside pandas

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from lightning import Callback
-from rich import box
 from rich.table import Table
 
 from sftl_lightning.callbacks.anomalies import Anomalies
 from sftl_lightning.callbacks.chosen_settings import ChosenSettings
+from sftl_lightning.callbacks.last_value import LastValue
 from sftl_lightning.callbacks.online_curve import OnlineCurve
 from sftl_lightning.callbacks.scoring import Scoring
 from sftl_lightning.callbacks.trajectories import Trajectories
@@ -23,15 +23,16 @@ from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.inference.warm_up import compile_loops
 from sftl_lightning.limits import check_memory
 from sftl_lightning.queries import answer_queries
+from sftl_lightning.report import score_frame, tensor_report
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import FEWEST_ENTRIES, HEAD_FACTOR
 from streamkit.checkpoints import global_seed
-from streamkit.console import show
+from streamkit.console import console_table, show
 from streamkit.errors import UserError
 from streamkit.interfaces import StreamData, StreamModel
+from streamkit.report.page import Report
+from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
-
-ROWS = {"online": "Before learning each entry", "val": "Validation entries", "test": "Test entries"}
 
 
 class SFTL(StreamModel):
@@ -49,6 +50,7 @@ class SFTL(StreamModel):
         self.save_hyperparameters(asdict(self.given))
         self.automatic_optimization = False
         self._position = self._entries_learned = 0
+        self._last_value = LastValue()
         self._tuning_seconds = self._started = self._pass_seconds = 0.0
 
     def setup(self, stage: str) -> None:
@@ -91,7 +93,7 @@ class SFTL(StreamModel):
 
     def configure_callbacks(self) -> list[Callback]:
         present = self.trainer.callbacks  # type: ignore[attr-defined]
-        callbacks = ChosenSettings(), Scoring(), OnlineCurve(), Anomalies(), Trajectories()
+        callbacks = ChosenSettings(), Scoring(), OnlineCurve(), Anomalies(), Trajectories(), self._last_value
         return [own for own in callbacks if not any(isinstance(found, type(own)) for found in present)]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -137,14 +139,10 @@ class SFTL(StreamModel):
         return [split.name.lower() for split in present] if self.given.keep_history else []
 
     def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
-        table = Table("scores", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading in ("RMSE", "MAE", "In 90% interval"):
-            table.add_column(heading, justify="right")
-        for prefix, name in ROWS.items():
-            if f"{prefix}/rmse" in metrics:
-                rmse, mae, coverage = (metrics[f"{prefix}/{score}"] for score in ("rmse", "mae", "coverage90"))
-                table.add_row(name, f"{rmse:#.4g}", f"{mae:#.4g}", f"{coverage:.1%}")
-        return table
+        return console_table(score_frame(metrics), "#.4g")
+
+    def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
+        return tensor_report(run, metrics, self._last_value.compare())
 
     def _begin(self, data: TensorData) -> None:
         head, entries = data.head(HEAD_FACTOR * self.given.tuning_entries), int(data.spool.split_sizes[Split.TRAIN])

@@ -28,6 +28,7 @@ TRAINER_DEFAULTS: dict[str, Any] = {
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
 }
+WRITES_REPORT = True
 HELP = {
     "usage": "%(prog)s [--config CONFIG ...] [--ckpt_path CKPT] [--{model,data,trainer}.SETTING VALUE ...]",
     "description": "Later configs and flags win. For the model's and the data's settings, add --print_config to a "
@@ -70,6 +71,7 @@ class StreamCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to score, or to resume from.")
+        parser.add_argument("--report", type=bool, default=WRITES_REPORT, help="Whether a run gets its report.html.")
         if self.command == "predict":
             parser.add_argument("--output", type=str | None, help="The CSV or Parquet file to write.")
             parser.add_argument("--top_k", type=int | None, help="For events: only so many labels of each entity.")
@@ -140,4 +142,9 @@ class StreamCLI(LightningCLI):
         if self.trainer.is_global_zero:
             self.run.write_metrics(metrics)
         finish_tracking(self.trainer, metrics)
-        show(self.trainer, self.model.score_table(metrics, split), f"Run: {self.run.path}")
+        show(self.trainer, self.model.score_table(metrics, split))
+        if self.config.report and self.trainer.is_global_zero:
+            title, page = f"{type(self.model).__name__} on {self.datamodule.edition}", self.run.path / "report.html"
+            self.model.report(self.run, metrics, split).write(page, title, self.datamodule.describe(), metrics)
+            show(self.trainer, f"Report: {page}")
+        show(self.trainer, f"Run: {self.run.path}")

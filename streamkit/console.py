@@ -3,9 +3,12 @@
 import sys
 from typing import Any
 
+import pandas as pd
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
+from rich import box
 from rich.console import Console, RenderableType
+from rich.table import Table
 from tqdm import tqdm
 
 
@@ -14,6 +17,16 @@ def show(trainer: Trainer, *parts: RenderableType) -> None:
     if trainer.is_global_zero:
         for part in parts:
             Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(part)
+
+
+def console_table(frame: pd.DataFrame, spelling: str) -> Table:
+    """The first column names the rows. An undefined number is a dash."""
+    table = Table(frame.columns[0], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in frame.columns[1:]:
+        table.add_column(heading, justify="right")
+    for row in frame.itertuples(index=False):
+        table.add_row(*(cell if isinstance(cell, str) else format(cell, spelling).replace("nan", "-") for cell in row))
+    return table
 
 
 def progress_bar(title: str, total: float | None, done: float = 0, enabled: bool = True) -> tqdm:

@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from lightning import LightningDataModule, LightningModule
 from rich.console import RenderableType
 
 from streamkit.checkpoints import stamp
+from streamkit.report.page import Report
+
+if TYPE_CHECKING:
+    from streamkit.run_folder import RunFolder
 
 
 class StreamData(LightningDataModule, ABC):
@@ -53,6 +57,10 @@ class StreamModel(LightningModule, ABC):
     @abstractmethod
     def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
         """The scores that end a run on the console."""
+
+    @abstractmethod
+    def report(self, run: "RunFolder", metrics: Mapping[str, Any], split: str) -> Report:
+        """What the run's page says, from the weights that were scored last."""
 
     @abstractmethod
     def write_predictions(

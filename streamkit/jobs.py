@@ -80,7 +80,7 @@ class Jobs:
     def _start(self, arguments: Sequence[str], slot: int) -> tuple[Any, Any]:
         log = self._folder / "logs" / f"{_digest(list(arguments))}.log"
         device = [f"--trainer.devices=[{slot % self._gpus}]"] if self._gpus > 1 else []
-        flags = [*arguments, *device, f"--trainer.default_root_dir={self._folder / 'fits'}"]
+        flags = ["--report=false", *arguments, *device, f"--trainer.default_root_dir={self._folder / 'fits'}"]
         answer, sender = self._context.Pipe(duplex=False)
         threads = max(cpu_count() // self._slots, 1)
         process = self._context.Process(target=_work, args=(flags, log, dict(os.environ), threads, sender))

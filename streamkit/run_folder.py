@@ -26,6 +26,7 @@ class RunFolder(Callback):
     def __init__(self, command: str, data: StreamData, config: str) -> None:
         self._command, self._data, self.config = command, data, config
         self.history: list[dict[str, float]] = []
+        self.tables: dict[str, list[dict[str, Any]]] = {}
         self._epochs_run, self._started, self._ended = 0, 0.0, 0.0
 
     @classmethod
@@ -66,6 +67,11 @@ class RunFolder(Callback):
 
     def fit_figures(self) -> dict[str, float]:
         return {"fit/seconds": self._ended - self._started, "fit/epochs_run": self._epochs_run}
+
+    def write_table(self, name: str, rows: list[dict[str, Any]]) -> None:
+        """As CSV, and kept for the report."""
+        self.tables[name] = rows
+        write_csv(self.path / f"{name}.csv", rows)
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         flat = {name: _for_json(value) for name, value in metrics.items()}

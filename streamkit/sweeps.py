@@ -1,13 +1,13 @@
 """`lightning sweep`: a W&B sweep file run on this machine, with no account."""
 
 import argparse
-import shutil
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
 from streamkit.configs import find_config
 from streamkit.errors import UserError, require
@@ -66,7 +66,9 @@ def _report(plan: SweepFile, rows: list[dict[str, Any]], folder: Path) -> None:
     write_csv(folder / "ranking.csv", [{"rank": n, **row} for n, row in enumerate(scored, 1)] + unscored)
     if not scored:
         raise UserError(f"No fit gave {plan.metric}. {rows[0]['error'] or 'A run lists its figures in metrics.json.'}")
-    shutil.copyfile(Path(scored[0]["run"], "config.yaml"), folder / "best.yaml")
+    best = yaml.safe_load(Path(scored[0]["run"], "config.yaml").read_text(encoding="utf-8"))
+    del best["report"], best["trainer"]["default_root_dir"]
+    (folder / "best.yaml").write_text(yaml.safe_dump(best, sort_keys=False), encoding="utf-8")
     table = pd.DataFrame(scored, range(1, len(scored) + 1))[[*plan.parameters, plan.metric]]
     _plot(table, plan.metric, folder / "sweep.png")
     print("", table.head(SHOWN_ROWS).to_string(), *[f"{len(unscored)} fits gave no score."] * bool(unscored), sep="\n")

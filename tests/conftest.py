@@ -25,6 +25,7 @@ def _fresh_surroundings(tmp_path, monkeypatch):
     monkeypatch.delenv("TCMBN_DATA", raising=False)
     monkeypatch.setenv("TCMBN_CACHE", str(tmp_path / ".cache"))
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
+    monkeypatch.setattr("streamkit.cli.WRITES_REPORT", False)  # It would take most of a small run's time.
     torch.manual_seed(0)
 
 

@@ -33,7 +33,13 @@ def test_the_installed_command_runs_calmly_with_no_data_folder():
     (folder,) = Path("runs").iterdir()
     assert done.stderr == ""
     assert "defi-simulated" in folder.name
-    for shown in ("Data: defi-simulated", "5,000 sequences", "Personal frequency", f"Run: {folder}"):
+    for shown in (
+        "Data: defi-simulated",
+        "5,000 sequences",
+        "Personal frequency",
+        f"Report: {folder}/report.html",
+        f"Run: {folder}",
+    ):
         assert shown in done.stdout
     assert len(done.stdout.splitlines()) < 20
     assert os.listdir() == ["runs"]

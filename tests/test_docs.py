@@ -82,3 +82,22 @@ def test_the_tensor_commands_run_on_the_example_table(lightning):
     folder = lightning(*shlex.split(fit)[1:]).folder
     assert [lightning(*shlex.split(line.replace("runs/RUN", str(folder)))[1:]).status for line in later] == [0, 0]
     assert Path("answers.csv").read_text().startswith("site,sensor,time,value,mean,std\nnorth,")
+
+
+def test_the_readmes_commands_for_ones_own_tables_run(lightning, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    small_table(20).set_axis(["customer", "date", "item", "shop"], axis=1).to_csv("orders.csv")
+    write_files(dict.fromkeys(["readings.csv", "queries.csv"], blocks("docs/tensors.md", "csv")[0]))
+    for block in blocks("README.md", "sh")[1:]:
+        fit, *later = block.splitlines()
+        folder = lightning(*shlex.split(fit)[1:], "--trainer.max_epochs=1").folder
+        assert {lightning(*shlex.split(line.replace("runs/RUN", str(folder)))[1:]).status for line in later} == {0}
+
+
+def test_links_lead_to_files_and_headings():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings], (page, anchor)

@@ -8,6 +8,7 @@ import torch
 from lightning import Callback
 from matplotlib.figure import Figure
 
+from streamkit import cli
 from streamkit.command import run
 from tcmbn_lightning.callbacks import scoring
 
@@ -23,6 +24,7 @@ def run_all(commands, patch=setattr):
     # Dropout and ATTN's sample points are drawn by each process for itself.
     patch(torch, "rand", lambda *shape, **_: torch.full(shape, 0.5))
     patch(Figure, "savefig", lambda *_, **__: None)
+    patch(cli, "WRITES_REPORT", False)
     for arguments in commands:
         patch(scoring, "MOST_EXACT_CELLS", 0 if "binned" in " ".join(arguments) else 2**24)
         assert run(arguments) == 0

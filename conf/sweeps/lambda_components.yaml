@@ -19,4 +19,5 @@ command:
   - fit
   - --config=tcmbn_defi
   - --config=wandb
+  - --report=false
   - ${args}

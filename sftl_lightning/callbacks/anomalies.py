@@ -8,7 +8,6 @@ from lightning import Callback, Trainer
 
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
-from streamkit.spreadsheets import write_csv
 from streamkit.times import shown_times
 
 KEPT = 100
@@ -40,7 +39,7 @@ class Anomalies(Callback):
             table = pd.json_normalize(self._largest, max_level=1)
             if "time" in table:
                 table["time"] = shown_times(table["time"], pl_module.state.time_unit)
-            write_csv(run.path / "anomalies.csv", table.to_dict("records"))
+            run.write_table("anomalies", table.to_dict("records"))
 
     def state_dict(self) -> dict[str, Any]:
         return {"largest": self._largest}

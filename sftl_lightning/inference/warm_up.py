@@ -1,26 +1,12 @@
 """Compiling the loops, or reading them from the cache, before anything is timed."""
 
-import sys
 from functools import cache
 
 import numpy as np
-from numba.core import event
 
 from sftl_lightning.inference.intervals import Intervals, Stretch
 from sftl_lightning.inference.posterior import Posterior
 from sftl_lightning.settings import DEFAULTS, Settings
-
-
-class _Notice(event.Listener):
-    given = False
-
-    def on_start(self, _: event.Event) -> None:
-        if not self.given:
-            print("Compiling SFTL's loops. This happens once, and takes some seconds.", file=sys.stderr, flush=True)
-        self.given = True
-
-    def on_end(self, _: event.Event) -> None:
-        pass
 
 
 @cache
@@ -29,6 +15,5 @@ def compile_loops() -> None:
     settings = Settings(lengthscale=1.0).filled(**DEFAULTS)
     posterior, times, objects = Posterior(settings, 2), np.zeros(1), np.array([[0, 1]])
     posterior.add_objects(posterior.newcomers(np.arange(2), np.zeros((2, posterior.rank))))
-    with event.install_listener("numba:compile", _Notice()):
-        Intervals(settings, Stretch()).follow(posterior.learn(times, objects, times, np.ones(1, bool)))
-        posterior.smoothed(objects, times)
+    Intervals(settings, Stretch()).follow(posterior.learn(times, objects, times, np.ones(1, bool)))
+    posterior.smoothed(objects, times)

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
-from streamkit.spreadsheets import write_csv
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.metrics import LabelScores, NextEventScores
 from tcmbn_lightning.nn.frequency import independent_log_prob
@@ -72,7 +71,7 @@ class Scoring(Callback):
         # Every process holds the same figures, so any reduction will do, and this one does not round.
         model.log_dict(figures, sync_dist=True, reduce_fx="max")
         if trainer.state.fn != "fit" and (run := RunFolder.of(trainer)):
-            write_csv(run.path / f"{split}_labels.csv", _label_rows(model, scores, baseline))
+            run.write_table(f"{split}_labels", _label_rows(model, scores, baseline))
 
 
 def _drain(metric: NextEventScores) -> LabelScores:

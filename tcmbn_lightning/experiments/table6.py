@@ -4,6 +4,7 @@ import argparse
 import itertools
 from collections.abc import Sequence
 from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--processes", type=int, default=-1, help="by default one a core")
     parser.add_argument("--output", type=Path, default=Path(f"runs/{datetime.now():%Y%m%d-%H%M%S}_reproduce-table6"))
     options = parser.parse_args(arguments)
+    if not find_spec("sklearn"):
+        parser.error("The baselines need scikit-learn: pip install 'tcmbn-lightning[reproduce]'.")
     options.output.mkdir(parents=True, exist_ok=True)
     draws = [delayed(score_draw)(*case, repetition) for case in CASES for repetition in range(options.repetitions)]
     results = Parallel(options.processes, return_as="generator")(draws)

@@ -80,20 +80,28 @@ def require_graph(model: "EventModel") -> None:
 
 
 def model_graphs(
-    model: "EventModel", events: Events, window: int, selection: Selection, sparsity: Sparsity
+    model: "EventModel",
+    events: Events,
+    window: int,
+    selection: Selection,
+    sparsity: Sparsity,
+    most_events: int = MOST_EVENTS,
 ) -> list[LabelGraph]:
     require_graph(model)
     labels = np.sort(np.argsort(-model.baseline.rates.numpy(force=True), kind="stable")[: selection.max_labels])
     return [
-        sparsity.graph(title, pooled_moments(model, events, window, chosen, labels))
+        sparsity.graph(title, pooled_moments(model, events, window, _sample(chosen, most_events), labels))
         for title, chosen in list(selection.chosen(events, model.schema.time_unit))
     ]
 
 
+def _sample(chosen: Indices, most: int) -> Indices:
+    return np.random.default_rng(0).choice(chosen, min(len(chosen), most, MOST_EVENTS), replace=False)
+
+
 @torch.no_grad()
 def pooled_moments(model: "EventModel", events: Events, window: int, chosen: Indices, labels: Indices) -> Moments:
-    """The mean over the chosen events, or a fixed sample of them, of the moments of the event that follows."""
-    chosen = np.random.default_rng(0).choice(chosen, min(len(chosen), MOST_EVENTS), replace=False)
+    """The mean over the chosen events of the moments of the event that follows."""
     # Each earlier sequence's open end moves an event along by one.
     following, events = chosen + np.searchsorted(events.starts, chosen, "right"), events.with_open_ends()
     splits = np.full_like(events.splits, Split.TRAIN)

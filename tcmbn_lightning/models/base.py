@@ -12,13 +12,16 @@ import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import WandbLogger
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from streamkit.checkpoints import global_seed
+from streamkit.console import console_table
 from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
+from streamkit.report.page import Report
+from streamkit.run_folder import RunFolder
 from tcmbn_lightning.callbacks.cpu_settings import CpuSettings
 from tcmbn_lightning.callbacks.epoch_figures import EpochFigures
 from tcmbn_lightning.callbacks.gap_scoring import GapScoring
@@ -28,12 +31,13 @@ from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.models.score_tables import score_tables
+from tcmbn_lightning.models.score_tables import score_frames
 from tcmbn_lightning.nn.frequency import PersonalFrequency
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.prediction.forecasts import write_forecasts
+from tcmbn_lightning.report.sections import event_report
 
 RESPLIT = "The split is not the checkpoint's, so events that it was trained on may be scored."
 
@@ -191,7 +195,11 @@ class EventModel(StreamModel):
         return ["val", "test"] if self._data.has_test_split() else ["val"]
 
     def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
-        return score_tables(type(self).__name__, metrics, split, self.schema.time_unit)
+        labels, *times = score_frames(type(self).__name__, metrics, split, self.schema.time_unit)
+        return Group(console_table(labels, ".4f"), *(Group("", console_table(own, ".4f")) for own in times))
+
+    def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
+        return event_report(self, self._data, run, metrics, split)
 
     def write_predictions(
         self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None

@@ -1,0 +1,1 @@
+"""What an event model's `report.html` says."""
