@@ -30,9 +30,9 @@ class StreamData(LightningDataModule, ABC):
     def counts(self) -> dict[str, int]:
         """The `data/` entries of `metrics.json`."""
 
+    @abstractmethod
     def fingerprint(self) -> str:
-        """It changes with the data. Where there is none, no result is reused."""
-        return ""
+        """It changes with the data."""
 
 
 class StreamModel(LightningModule, ABC):

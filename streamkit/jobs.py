@@ -123,10 +123,9 @@ def _fit_or_reuse(arguments: list[str], folder: Path) -> Outcome:
     cli.datamodule.setup("fit")
     settings = yaml.safe_load(cli.run.config)
     del settings["trainer"]["devices"], settings["trainer"]["default_root_dir"]
-    data = cli.datamodule.fingerprint()
-    record = folder / "finished" / _digest([settings, data, _program(cli)])
+    record = folder / "finished" / _digest([settings, cli.datamodule.fingerprint(), _program(cli)])
     earlier = folder / "fits" / record.read_text(encoding="utf-8") / "metrics.json" if record.exists() else None
-    if data and earlier and earlier.exists():
+    if earlier and earlier.exists():
         return Outcome(json.loads(earlier.read_text()), earlier.parent, reused=True)
     train(cli)
     with replacing(record) as partial:

@@ -81,7 +81,7 @@ class RunFolder(Callback):
     def _create(self, trainer: Trainer) -> Path:
         edition = re.sub(r"[^\w.-]+", "-", self._data.edition)[:60]
         model = type(trainer.lightning_module).__name__.lower()
-        name = f"{datetime.now():%Y%m%d-%H%M%S}_{edition}_{model}_{self._command}"
+        name = dated(f"{edition}_{model}_{self._command}").name
         root = Path(trainer.default_root_dir)
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -92,6 +92,10 @@ class RunFolder(Callback):
             ) from error
         (path / "config.yaml").write_text(self.config, encoding="utf-8")
         return path
+
+
+def dated(name: str, root: str | Path = "runs") -> Path:
+    return Path(root, f"{datetime.now():%Y%m%d-%H%M%S}_{name}")
 
 
 def _claim(path: Path) -> bool:

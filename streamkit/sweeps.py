@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from streamkit.configs import find_config
 from streamkit.errors import UserError, require
 from streamkit.jobs import Jobs
 from streamkit.pictures import picture
+from streamkit.run_folder import dated
 from streamkit.spreadsheets import write_csv
 from streamkit.sweep_file import SweepFile
 
@@ -40,7 +40,7 @@ def sweep(arguments: Sequence[str]) -> None:
     if not any("wandb" in part.lower() for part in [*options.config[1:], *_logger_flags(flags)]):
         common.append("--trainer.logger=false")
     trials = {_flags(trial): trial for trial in plan.trials(options.count, options.seed)}
-    folder = options.output or Path(options.root, f"{datetime.now():%Y%m%d-%H%M%S}_{path.stem}_sweep")
+    folder = options.output or dated(f"{path.stem}_sweep", options.root)
     outcomes = Jobs(folder, options.processes).run({" ".join(own): [*common, *own] for own in trials})
     rows = [
         trial | {plan.metric: outcome.metrics.get(plan.metric), "run": str(outcome.run or ""), "error": outcome.error}

@@ -24,6 +24,7 @@ MINUTES = r":[0-5]\d(?::[0-5]\d(?:[.]\d+)?)?"
 PARTS = r"(?i)^(.*?)(?:[ T,]+(\d\d?:\d\d[\d:.]*(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?)?$"
 CLOCKS = ["%H:%M", "%I:%M %p", "%I:%M%p"]
 COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+YEAR_LAST = r"[0-3]?\d[0-3]\d(19|20)\d\d"
 YEARS = ("%y", "%Y")
 PLAIN_DATES = (
     *(f"%d.%m.{year}" for year in YEARS),
@@ -111,8 +112,30 @@ def _number_reading(db: DuckDBPyConnection, cells: str, text: str, where: str) -
             return _in_days(compact), DAYS
     for ticks in TICKS_A_DAY.values():
         if UNIX_DAYS[0] <= (median or 0) / ticks < UNIX_DAYS[1]:
+            _require_one_tick(db, cells, text, f"{number} / {ticks}", where)
             return f"{number} / {ticks}", DAYS
+    _require_no_year_last(db, cells, text, where)
     return number, AS_GIVEN
+
+
+def _require_one_tick(db: DuckDBPyConnection, cells: str, text: str, days: str, where: str) -> None:
+    others = " OR ".join(f"{days} * 1e{power} BETWEEN 7305 AND {UNIX_DAYS[1]}" for power in (-9, -6, -3, 3, 6, 9))
+    if found := first_row(db, f"SELECT {text} FROM {cells} WHERE {others}"):
+        raise UserError(
+            f"{where} is Unix time, but {found[0]!r} is in other ticks than most rows, as milliseconds among seconds "
+            "are.\nGive all times in one unit."
+        )
+
+
+def _require_no_year_last(db: DuckDBPyConnection, cells: str, text: str, where: str) -> None:
+    """Taken as numbers, dates such as 31012024 would fall out of order."""
+    if not first_row(db, f"SELECT 1 FROM {cells} WHERE NOT {text} SIMILAR TO '{YEAR_LAST}'") and (
+        found := first_row(db, f"SELECT {text} FROM {cells}")
+    ):
+        raise UserError(
+            f"{where}: {found[0]!r} could be a date or a number.\n"
+            "Give --data.time_format '%d%m%Y' or '%m%d%Y', with eight digits in each cell, or number."
+        )
 
 
 def _uniform_dates(db: DuckDBPyConnection, cells: str, text: str) -> str:

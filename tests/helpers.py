@@ -2,6 +2,7 @@ import gzip
 import itertools
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning import Trainer
 
@@ -37,13 +38,18 @@ def said(data):
     return "\n".join(data.describe())
 
 
+def label_events(events):
+    """The event that each of `label_ids` belongs to."""
+    return np.arange(len(events.times)).repeat(np.diff(events.label_starts))
+
+
 def as_rows(data):
     """The set of (entity, time, label) that a DataModule holds."""
     events = data.events
     entities = events.entities.repeat(events.lengths)
     return {
         (entities[event], events.times[event], data.schema.labels[label])
-        for event, label in zip(events.label_events, events.label_ids, strict=True)
+        for event, label in zip(label_events(events), events.label_ids, strict=True)
     }
 
 

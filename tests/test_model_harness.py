@@ -26,7 +26,7 @@ from tcmbn_lightning import (
 )
 from tcmbn_lightning.data.batches import make_batch
 from tcmbn_lightning.data.windows import START, STOP, windows_of
-from tests.helpers import all_sets, loaded, quiet_trainer, small_table
+from tests.helpers import all_sets, label_events, loaded, quiet_trainer, small_table
 
 MODELS = {
     "tcmbn": partial(TCMBN, components=4, knowledge_weight=0.01),
@@ -127,7 +127,7 @@ def test_prediction_ignores_later_events(make_model):
     whole = predictions(model, batch_of(data, span[None]))
     for seen in range(1, len(whole)):
         later = np.arange(len(events.times)) >= span[START] + seen
-        label_ids = np.where(later[events.label_events], (events.label_ids + 1) % 7, events.label_ids)
+        label_ids = np.where(later[label_events(events)], (events.label_ids + 1) % 7, events.label_ids)
         altered = replace(events, times=events.times + 50 * later * (not model.sees_next_time), label_ids=label_ids)
         after_change = predictions(model, batch_of(data, span[None], altered))
         after_cut = predictions(model, batch_of(data, np.array([[*span[:STOP], span[START] + seen + 1]])))

@@ -154,3 +154,12 @@ def test_written_text_cannot_run_as_a_formula():
     write_csv(Path("out.csv"), [{"label": "=1+1", "score": -1.5}, {"label": "a,b", "score": None}])
     with open("out.csv") as file:
         assert list(csv.reader(file)) == [["label", "score"], ["'=1+1", "-1.5"], ["a,b", ""]]
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [([1706700000, 1706700100, 1706700200000], "in other ticks"), ([31012024, 1022024, 2022024], "a date or a number")],
+)
+def test_numbers_that_would_fall_out_of_order_are_refused(times, message):
+    with pytest.raises(UserError, match=message):
+        loaded_file(pd.DataFrame({"entity": "a", "time": times, "label": "x"}))

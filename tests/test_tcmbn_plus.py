@@ -19,7 +19,7 @@ from tcmbn_lightning.nn.averaging import AveragedAdamW
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.kernels import counts
 from tcmbn_lightning.nn.kernels.tilted import LogPartitions
-from tests.helpers import loaded_file, quiet_trainer, small_table
+from tests.helpers import label_events, loaded_file, quiet_trainer, small_table
 
 
 def one_sequence(held, times):
@@ -88,7 +88,7 @@ def test_under_a_split_in_time_later_events_change_no_weight():
     data, states = loaded_file(small_table(), split_by="time"), []
     events = data.events
     later = events.splits != Split.TRAIN
-    label_ids = np.where(later[events.label_events], (events.label_ids + 1) % 7, events.label_ids)
+    label_ids = np.where(later[label_events(events)], (events.label_ids + 1) % 7, events.label_ids)
     for data.events in (events, replace(events, times=events.times * (1 + later), label_ids=label_ids)):
         torch.manual_seed(0)
         quiet_trainer(max_epochs=2).fit(model := TCMBNPlus(), data)

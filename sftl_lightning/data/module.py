@@ -123,6 +123,9 @@ class TensorData(StreamData):
             "data/rows_skipped": self._left_out.total(),
         }
 
+    def fingerprint(self) -> str:
+        return self.spool.fingerprint
+
     def describe(self) -> list[str]:
         spool = self.spool
         shape = " × ".join(f"{len(names):,} {mode}" for mode, names in spool.names.items())

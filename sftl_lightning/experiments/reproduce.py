@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from sftl_lightning.experiments.methods import METHODS
 from sftl_lightning.inference.core import one_blas_thread
 from sftl_lightning.scores import Tally
 from streamkit.errors import UserError
+from streamkit.run_folder import dated
 from streamkit.spreadsheets import write_csv
 
 # FitRecord on the slides of Fang et al. (NeurIPS 2023): RMSE and its spread, then MAE and its spread.
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--sets", nargs="+", choices=list(PUBLISHED), default=list(PUBLISHED))
     parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     parser.add_argument("--folds", type=int, choices=range(1, 6), default=5)
-    parser.add_argument("--output", type=Path, default=Path(f"runs/{datetime.now():%Y%m%d-%H%M%S}_reproduce-sftl"))
+    parser.add_argument("--output", type=Path, default=dated("reproduce-sftl"))
     options = parser.parse_args(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
     lines, scores = [f"Test scores at rank 5: the mean ± the standard deviation of {options.folds} folds."], []

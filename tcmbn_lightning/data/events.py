@@ -31,11 +31,6 @@ class Events:
     def lengths(self) -> Indices:
         return np.diff(self.starts)
 
-    @property
-    def label_events(self) -> Indices:
-        """The event that each of `label_ids` belongs to."""
-        return np.repeat(np.arange(len(self.times)), np.diff(self.label_starts))
-
     def median_gap(self) -> float:
         gaps = np.delete(np.diff(self.times), self.starts[1:-1] - 1)
         return float(np.median(gaps)) if len(gaps) else math.nan

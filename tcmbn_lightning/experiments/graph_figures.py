@@ -3,7 +3,6 @@
 import argparse
 import warnings
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 from streamkit.data_folder import data_folder
 from streamkit.downloads import editions, fetch
 from streamkit.errors import UserError
+from streamkit.run_folder import dated
 from streamkit.subcommands import fit
 from tcmbn_lightning.data.sources.dunnhumby import DunnhumbyData
 from tcmbn_lightning.graphs.binary import mixture_moments
@@ -72,7 +72,7 @@ def _save(graphs: list[LabelGraph], folder: Path) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ckpt_path", type=Path, help="a model of Dunnhumby; by default TCMBN is trained")
-    parser.add_argument("--output", type=Path, default=Path(f"runs/{datetime.now():%Y%m%d-%H%M%S}_reproduce-graphs"))
+    parser.add_argument("--output", type=Path, default=dated("reproduce-graphs"))
     options = parser.parse_args(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
     lines: list[str] = []

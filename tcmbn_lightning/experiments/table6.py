@@ -3,7 +3,6 @@
 import argparse
 import itertools
 from collections.abc import Sequence
-from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
+from streamkit.run_folder import dated
 from streamkit.spreadsheets import write_csv
 from tcmbn_lightning.experiments.ising import EDGES, METHODS, draw_ising, edge_f1
 
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repetitions", type=int, choices=range(1, 10_001), metavar="N", default=100)
     parser.add_argument("--processes", type=int, default=-1, help="by default one a core")
-    parser.add_argument("--output", type=Path, default=Path(f"runs/{datetime.now():%Y%m%d-%H%M%S}_reproduce-table6"))
+    parser.add_argument("--output", type=Path, default=dated("reproduce-table6"))
     options = parser.parse_args(arguments)
     if not find_spec("sklearn"):
         parser.error("The baselines need scikit-learn: pip install 'tcmbn-lightning[reproduce]'.")
