@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip would compile every installed module, which takes longer than the install. Python compiles those that are used.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
 .PHONY: bench-training bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
@@ -13,7 +15,8 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -c 'import tcmbn_lightning; tcmbn_lightning.lssa([[1]], 1)' & events=$$!; \
-	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && wait $$events
+	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && \
+	$(BIN)/python -c 'import cvxpy, networkx, streamkit.sweeps, matplotlib.figure, scipy.cluster.hierarchy' && wait $$events
 	@touch $@
 
 demo: setup  ## Train on a year of Dunnhumby's shopping baskets, which the install brings

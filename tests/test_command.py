@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 
+from streamkit.checkpoints import read_checkpoint
 from tests.helpers import ROOT, small_table
 
 FIXED_FIGURES = {
@@ -129,7 +130,8 @@ def test_an_undefined_auc_is_null(fit):
 def test_a_diverging_fit_names_the_cause(fit):
     run = fit("--model.learning_rate", 1e30)
     assert (run.status, "lower --model.learning_rate" in run.err) == (2, True)
-    assert not list(Path("runs").glob("*/*.ckpt"))
+    (kept,) = Path("runs").glob("*/*.ckpt")
+    assert (kept.name, read_checkpoint(kept)["global_step"]) == ("last.ckpt", 0)
 
 
 @pytest.mark.parametrize(
