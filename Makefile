@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip would compile every installed module, which takes longer than the install. Python compiles those that are used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo data test format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
+.PHONY: help setup demo data test test-slow format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
 .PHONY: bench-training bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
@@ -29,7 +29,10 @@ test: setup  ## Run ruff, mypy and pytest; tests on real data need TCMBN_DATA
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: setup  ## Run the few tests that compile from nothing or tune at length
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 format: setup  ## Format the code and apply ruff's fixes
 	$(BIN)/ruff format .

@@ -33,6 +33,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(fit, lightning):
     pd.testing.assert_frame_equal(*curves)
 
 
+@pytest.mark.slow
 def test_the_run_that_compiles_the_kernels_ends_as_those_that_read_the_cache(fit, tmp_path):
     cached = fit("--model.components", 64)
     command = [sys.executable, "-m", "streamkit", "fit", "--config", cached.folder / "config.yaml"]

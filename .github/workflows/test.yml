@@ -17,3 +17,4 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: make test
+      - run: make test-slow

@@ -47,6 +47,7 @@ def test_the_simulation_recovers_the_entries_and_the_factors(lightning):
     }
 
 
+@pytest.mark.slow
 def test_the_first_run_says_that_it_compiles_and_ends_as_later_ones(fit_frame, tmp_path):
     cached = fit_frame(FRAME, "--model.form=tucker")
     command = [sys.executable, "-m", "streamkit", "fit", "--config", cached.folder / "config.yaml"]

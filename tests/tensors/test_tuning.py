@@ -69,6 +69,7 @@ def test_settings_tuned_on_a_thinned_sample_hold_on_the_whole_stream():
     assert streams[1].scores["rmse"] < streams[0].scores["rmse"] < frame.value.std()
 
 
+@pytest.mark.slow
 def test_tucker_frees_its_core_where_cp_of_that_rank_falls_short():
     random = np.random.default_rng(0)
     core, factors, index = (
