@@ -1,6 +1,7 @@
 """The `lightning` command. Importing Lightning takes seconds, so that waits until a subcommand needs it."""
 
 import errno
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -19,6 +20,7 @@ SUBCOMMANDS = {
     "reproduce": ("tcmbn_lightning.experiments.reproduce:reproduce", "Run one of the TCMBN paper's tables"),
     "download": ("streamkit.downloads:download", "Fetch the public data sets into the data folder"),
 }
+COLLECTION_THRESHOLD = 50_000
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 USAGE = """\
@@ -77,4 +79,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    # Imports make millions of lasting objects, which the collector would walk again and again, and once more at exit.
+    gc.set_threshold(COLLECTION_THRESHOLD)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

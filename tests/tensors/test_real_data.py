@@ -6,7 +6,11 @@ import pytest
 @pytest.mark.usefixtures("no_pictures")
 @pytest.mark.parametrize(
     ("config", "file", "authors"),
-    [("server", "server.npy", 0.155), ("beijing3", "beijing_15k.npy", 0.460), ("beijing2", "beijing_20k.npy", 0.232)],
+    [
+        pytest.param("server", "server.npy", 0.155, marks=pytest.mark.slow),
+        pytest.param("beijing3", "beijing_15k.npy", 0.460, marks=pytest.mark.slow),
+        ("beijing2", "beijing_20k.npy", 0.232),
+    ],
 )
 def test_cp_beats_the_authors_program_with_honest_intervals(lightning, real_data, monkeypatch, config, file, authors):
     monkeypatch.setenv("TCMBN_DATA", str(real_data(f"tensors/{file}").parents[1]))
