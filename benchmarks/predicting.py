@@ -25,7 +25,7 @@ def main() -> None:
             # A child process starts from its parent's peak memory, so this one must stay small.
             with ProcessPoolExecutor(1) as apart:
                 apart.submit(write_events, table := folder / "events.parquet", entities, labels).result()
-            flags = "--data.path", table, "--data.cache=false", "--trainer.default_root_dir", folder
+            flags = "--data.path", table, "--data.cache=false", "--report=false", "--trainer.default_root_dir", folder
             runs = {"fit, 2 epochs": lightning("fit", "--config=events", "--trainer.max_epochs=2", *flags)}
             (checkpoint,) = folder.glob("*/best.ckpt")
             for options in predictions:
