@@ -32,9 +32,9 @@ class CacheEntry:
     """
 
     def __init__(self, settings: Mapping[str, Any], files: Iterable[Path]) -> None:
-        self._path = cache_folder() / f"{_digest(settings)}.cache"
+        self._path = cache_folder() / f"{digest(settings)}.cache"
         # A copy can keep a file's size and modification time, but not the time of its last change.
-        self._stamp = _digest([(f, (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+        self._stamp = digest([(f, (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -67,5 +67,5 @@ class CacheEntry:
                 torch.save({"stamp": self._stamp, "arrays": tensors, "facts": json.dumps(facts)}, partial)
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import yaml
 from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -127,7 +126,7 @@ class StreamCLI(LightningCLI):
                 raise UserError(f"{self.config.ckpt_path} holds only weights, so it can be scored but not resumed.")
             self.model.adopt(checkpoint, self.datamodule, training)
         show(self.trainer, *self.datamodule.describe(), *(f"Note: {note}." for note in self.notes), "")
-        start_tracking(self.trainer, yaml.safe_load(self.run.config))
+        start_tracking(self.trainer, self.run.config)
         return {"data": self.datamodule.edition, **self.datamodule.counts()}
 
     def score(self, split: str, ckpt_path: str | None) -> Mapping[str, float]:

@@ -1,6 +1,5 @@
 """Many fits side by side, each in a process of its own, so that one's failure leaves the others running."""
 
-import hashlib
 import json
 import os
 import sys
@@ -18,6 +17,7 @@ import torch
 import yaml
 from joblib import cpu_count
 
+from streamkit.cache import digest
 from streamkit.cli import StreamCLI
 from streamkit.errors import UserError, require
 from streamkit.files import replacing
@@ -78,7 +78,7 @@ class Jobs:
         return {name: outcomes[name] for name in fits}
 
     def _start(self, arguments: Sequence[str], slot: int) -> tuple[Any, Any]:
-        log = self._folder / "logs" / f"{_digest(list(arguments))}.log"
+        log = self._folder / "logs" / f"{digest(list(arguments))}.log"
         device = [f"--trainer.devices=[{slot % self._gpus}]"] if self._gpus > 1 else []
         flags = ["--report=false", *arguments, *device, f"--trainer.default_root_dir={self._folder / 'fits'}"]
         answer, sender = self._context.Pipe(duplex=False)
@@ -123,7 +123,7 @@ def _fit_or_reuse(arguments: list[str], folder: Path) -> Outcome:
     cli.datamodule.setup("fit")
     settings = yaml.safe_load(cli.run.config)
     del settings["trainer"]["devices"], settings["trainer"]["default_root_dir"]
-    record = folder / "finished" / _digest([settings, cli.datamodule.fingerprint(), _program(cli)])
+    record = folder / "finished" / digest([settings, cli.datamodule.fingerprint(), _program(cli)])
     earlier = folder / "fits" / record.read_text(encoding="utf-8") / "metrics.json" if record.exists() else None
     if earlier and earlier.exists():
         return Outcome(json.loads(earlier.read_text()), earlier.parent, reused=True)
@@ -138,9 +138,5 @@ def _program(cli: StreamCLI) -> list[str]:
     packages = {__name__, *(type(part).__module__ for part in (cli.model, cli.datamodule))}
     roots = {Path(str(sys.modules[name.partition(".")[0]].__file__)) for name in packages}
     files = [file for root in roots for file in (root.parent.rglob("*.py") if root.stem == "__init__" else [root])]
-    sources = sorted(_digest(file.read_text("utf-8")) for file in files if file.parent.name != "experiments")
+    sources = sorted(digest(file.read_text("utf-8")) for file in files if file.parent.name != "experiments")
     return [*sources, *map(metadata.version, ("torch", "lightning"))]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]

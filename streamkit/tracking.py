@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import yaml
 from lightning import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
@@ -28,8 +29,9 @@ class Wandb(WandbLogger):
         super().__init__(name, project=project, entity=entity, group=group, settings=settings)
 
 
-def start_tracking(trainer: Trainer, settings: dict[str, Any]) -> None:
+def start_tracking(trainer: Trainer, config: str) -> None:
     for logger in trainer.loggers:
+        settings = yaml.safe_load(config)
         if isinstance(logger, WandbLogger):
             _connect(logger)
         logger.log_hyperparams({part: settings[part] for part in ("seed_everything", "model", "data")})

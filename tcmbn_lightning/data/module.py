@@ -190,11 +190,17 @@ class EventsData(LogLoader):
     def fingerprint(self) -> str:
         return f"{self.events.fingerprint()} {self.schema}"
 
+    def sizes(self) -> str:
+        return ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
+
     def describe(self) -> list[str]:
-        counts = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
         splits = ", ".join(f"{len(set(self._windows[split][:, ORIGIN])):,} {split.name.lower()}" for split in Split)
         first, last = shown_times([self.events.times.min(), self.events.times.max()], self.schema.time_unit)
-        lines = [counts, f"times from {first} to {last}, in {self.schema.time_unit}", f"sequences by split: {splits}"]
+        lines = [
+            self.sizes(),
+            f"times from {first} to {last}, in {self.schema.time_unit}",
+            f"sequences by split: {splits}",
+        ]
         if long := np.count_nonzero(self.events.lengths > (window := self.hparams["window"])):
             lines.append(
                 f"{long:,} sequences of over {window:,} events are read in overlapping windows (--data.window)"

@@ -64,10 +64,9 @@ class DataSet:
         if self.fault:
             return self.fault
         first, last = self.replicates[0], self.replicates[-1]
-        sizes = ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in first.counts().items())
         if first is last:
-            return f"{first.edition}: {sizes}"
-        return f"{first.edition} to {last.edition}, simulated. The first has {sizes}"
+            return f"{first.edition}: {first.sizes()}"
+        return f"{first.edition} to {last.edition}, simulated. The first has {first.sizes()}"
 
 
 def ceiling(data: EventsData) -> dict[str, float]:

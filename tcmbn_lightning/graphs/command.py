@@ -44,13 +44,12 @@ class GraphCLI(StreamCLI):
         _add(parser, SELECTION | SPARSITY | BOTH)
 
 
+@rank_zero_only
 def graph(arguments: Sequence[str]) -> None:
     is_binary = any(argument.partition("=")[0] == "--binary" for argument in arguments)
     graphs, notes, output, source = (_of_table if is_binary else _of_checkpoint)(arguments)
     for own in graphs:
         require_apart(Path(output, f"{own.file_stem}.csv"), source)
-    if rank_zero_only.rank:  # type: ignore[attr-defined]
-        return
     pictures = save_graphs(graphs, output)
     lines = [f"{picture}: {own.summary}" for picture, own in zip(pictures, graphs, strict=True)]
     print(*notes, *lines, "Beside each picture are its SVG, its edge list and its GraphML.", sep="\n")

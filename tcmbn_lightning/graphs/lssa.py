@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -91,6 +92,10 @@ class _Problem:
         self._c = whole if self._varies.all() else np.ascontiguousarray(whole[self._varies][:, self._varies])
         self._p = np.diag(self._c.diagonal() / np.einsum("ij,ij->i", self._c, self._c))
 
+    @cached_property
+    def _step_scales(self) -> Matrix:
+        return admm.scales_of(self._c)
+
     def solution(self, gamma: float) -> Solution:
         objective, gap, steps = self._solve(gamma / self._scale)
         p, converged = self._p, steps < MOST_STEPS
@@ -130,7 +135,7 @@ class _Problem:
             return 0.0, 0.0, 0
         if gamma:
             settings = float(gamma), self._p, self._tolerance, MOST_STEPS
-            self._p, objective, gap, steps = admm.solve(self._c, admm.scales_of(self._c), *settings)
+            self._p, objective, gap, steps = admm.solve(self._c, self._step_scales, *settings)
             return objective, gap, steps
         values, vectors = np.linalg.eigh(self._c)
         null = np.abs(values) <= values[-1] * len(values) * np.finfo(float).eps
