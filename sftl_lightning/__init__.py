@@ -1,7 +1,5 @@
 """Learn a tensor's factor trajectories from a stream of entries, in one pass."""
 
-import streamkit.compiling  # noqa: F401  # isort: skip
-
 from sftl_lightning.data.module import TensorData
 from sftl_lightning.model import SFTL
 from sftl_lightning.settings import Settings

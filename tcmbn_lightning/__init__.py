@@ -1,7 +1,5 @@
 """Predict the set of labels at an entity's next event, and draw which labels go together."""
 
-import streamkit.compiling  # noqa: F401  # isort: skip
-
 from tcmbn_lightning.callbacks.label_graphs import LabelGraphs
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.sources.defi import DefiData

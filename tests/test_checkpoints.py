@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tcmbn_lightning import TCMBN, EventsData
+from tcmbn_lightning import TCMBN, EventsData, load
 from tests.helpers import ROOT, quiet_trainer, small_table
 
 
@@ -158,3 +158,9 @@ def test_a_checkpoint_that_cannot_be_used_gets_a_plain_message_and_runs_nothing(
         assert (run.status, message in run.err) == (2, True), run.err
     assert not Path("ran").exists()
     assert "planted" not in sys.modules
+
+
+def test_a_tcmbn_plus_of_format_1_predicts_as_it_did():
+    found = load(ROOT / "tests/stored/plus_format_1.ckpt").predict(ROOT / "tests/stored/simulated.csv", top_k=2)
+    expected = pd.read_csv(ROOT / "tests/stored/plus_answers.csv", dtype={"entity": str})
+    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, atol=1e-4)

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkit.compiling import jit
+
 # The loops allocate nothing, so they run without numba's reference counts, which would cost more than the arithmetic.
-# The cache notices only a function's own file: after editing one that others call, delete this folder's __pycache__.
-kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+kernel = partial(jit, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 # Only other compiled functions call a helper. Leaving out its Python entry point halves the time to compile it.
 helper = partial(kernel, no_cpython_wrapper=True, cache=False)
 # A helper is optimised again inside every caller, so one that has a single caller compiles sooner as part of it.

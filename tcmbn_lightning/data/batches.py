@@ -4,7 +4,6 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 import torch
 from lightning import Trainer
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamkit.checkpoints import global_seed
+from streamkit.compiling import jit
 from streamkit.splits import Split
 from tcmbn_lightning.data.events import Events, Indices, offsets_of
 from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, START, STOP
@@ -67,7 +67,7 @@ class Batch:
         return replace(self, times=times, labels=labels, targets=targets, gaps=gaps, scored=scored)
 
 
-@numba.njit("(i8[:, ::1], i8, i8, f8[::1], i1[::1], i8[::1], i4[::1])", cache=True, nogil=True)
+@jit("(i8[:, ::1], i8, i8, f8[::1], i1[::1], i8[::1], i4[::1])")
 def _lay_out(
     windows: Indices,
     labels: int,

@@ -4,10 +4,10 @@ import math
 import zlib
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkit.compiling import jit
 from streamkit.splits import Split
 
 Indices = NDArray[np.int64]
@@ -101,7 +101,7 @@ class Events:
         return checksum
 
 
-@numba.njit("(b1[::1], b1[::1], i8[::1], i4[::1])", cache=True, nogil=True)
+@jit("(b1[::1], b1[::1], i8[::1], i4[::1])")
 def _group_sizes(
     members: NDArray[np.bool_], counted: NDArray[np.bool_], label_starts: Indices, label_ids: NDArray[np.int32]
 ) -> Indices:

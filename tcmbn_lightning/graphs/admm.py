@@ -9,13 +9,14 @@ ADMM's state is V = P + Y, where ρ∘Y is the multiplier of the pairs' penalty.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotrf, dtrtri
 
+from streamkit.compiling import jit
+
 Matrix = NDArray[np.float64]
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+compiled = jit(error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 FIRST_STIFFNESS, RELAXATION, RIDGE = 1.2, 1.7, 0.03
 MEMORY, STEPS_TO_BALANCE = 16, 30

@@ -8,13 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from streamkit.compiling import jit
+
 # Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
 # A kernel given a signature is compiled (or read from the cache) on import, not in the first epoch.
-# The cache notices only a kernel's own file: after editing one that others call, delete this folder's __pycache__.
 # Unless inlined, a helper rounds differently in the process that compiles it than in those that read the cache.
-kernel = partial(
-    numba.njit, forceinline=True, cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-)
+kernel = partial(jit, forceinline=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 f32 = np.float32
 u32 = np.uint32

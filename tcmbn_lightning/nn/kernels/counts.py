@@ -5,10 +5,10 @@ A row depends only on its sequence's events up to its own, and reaches back past
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkit.compiling import jit
 from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, START, STOP
 from tcmbn_lightning.nn.kernels.compiled import Floats, Indices, f32
 
@@ -25,7 +25,7 @@ PRECEDENTS, PRECEDENT_DECAY = 64, 0.95
 INSTANT = 0.01
 
 Doubles = NDArray[np.float64]
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", inline="always")
+compiled = jit(error_model="numpy", inline="always")
 
 
 class Tally(NamedTuple):
@@ -124,12 +124,7 @@ def _most_pairs(windows: Indices, starts: Indices, ids: NDArray[np.int32], label
     return most
 
 
-@numba.njit(
-    "(i8[:, ::1], b1[::1], f8[::1], i8[::1], i4[::1], f4[::1], i8[::1], f8)",
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-)
+@jit("(i8[:, ::1], b1[::1], f8[::1], i8[::1], i4[::1], f4[::1], i8[::1], f8)", error_model="numpy")
 def describe(
     windows: Indices,
     wanted: NDArray[np.bool_],

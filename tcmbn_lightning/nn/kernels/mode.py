@@ -1,13 +1,14 @@
 """The most likely set of a mixture of Bernoullis, by branch and bound."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from streamkit.compiling import jit
 
 MOST_BRANCHES = 1_000_000
 
 
-@numba.njit(cache=True, nogil=True)
+@jit()
 def most_likely_set(log_modes: NDArray[np.float64], logits: NDArray[np.float64]) -> NDArray[np.bool_]:
     """The best set that is not empty, or the best found in `MOST_BRANCHES` steps.
 

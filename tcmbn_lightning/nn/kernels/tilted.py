@@ -2,24 +2,19 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from streamkit.compiling import jit
 from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, ZERO, Floats, as_array, f32
 
 # With |a| and |b| within this, a factor is below e^40, and eight more cannot take a product of 1e150 past float64.
 LARGEST_LOGIT, FACTORS_A_CHECK, LARGE_PRODUCT = 20, 8, 1e150
-OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz"},
-}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-@numba.njit((MATRIX, MATRIX), **OPTIONS)
+@jit((MATRIX, MATRIX), **OPTIONS)
 def _log_partitions(odds: Floats, factors: Floats) -> Floats:
     """[events, M] and [M, K] → Σ_m log(1 + odds × factors), [events, K]."""
     labels, components = factors.shape
@@ -36,7 +31,7 @@ def _log_partitions(odds: Floats, factors: Floats) -> Floats:
     return sums
 
 
-@numba.njit((MATRIX, MATRIX, MATRIX), **OPTIONS)
+@jit((MATRIX, MATRIX, MATRIX), **OPTIONS)
 def _weighted_means(odds: Floats, factors: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """weights[n, k] × μ[n, k, m], summed over components [events, M], and over events [M, K]."""
     by_event, by_component = np.empty_like(odds), np.zeros_like(factors)
