@@ -1,5 +1,6 @@
 """A stream's whole state, in the user's names and units. The Python API and the LightningModule both drive this."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,8 +13,10 @@ from sftl_lightning.inference.compiled import Floats
 from sftl_lightning.inference.intervals import Intervals, Stretch
 from sftl_lightning.inference.posterior import Posterior
 from sftl_lightning.inference.warm_up import compile_loops
-from sftl_lightning.limits import check_memory
+from sftl_lightning.last_values import LastValues, Readings
+from sftl_lightning.limits import HistorySize, check_objects, most_steps
 from sftl_lightning.objects import NamedObjects
+from sftl_lightning.repeats import Latest
 from sftl_lightning.scaling import Scaling, Units
 from sftl_lightning.scores import Answers, Tally
 from sftl_lightning.settings import Settings
@@ -23,17 +26,27 @@ from streamkit.splits import Split
 from streamkit.times import shown_times
 
 QUERIES_AT_ONCE = 2**18
+ARRAYS = "posterior", "intervals", "latest", "last_values"
+# Its square, summed over any stream, is finite.
+LARGEST_VALUE = 1e140
+HISTORY_FULL = (
+    "The history is full, so the stream goes on without it: it forecasts, and no longer answers for the past."
+)
 
 
 class Decomposition:
     def __init__(self, columns: Columns, time_unit: str, start: Start) -> None:
         compile_loops()
         self.columns, self.time_unit = columns, time_unit
-        self.settings, self.scaling, self.tuned_on = start.settings, start.scaling, start.tuned_on
-        self.posterior = Posterior(self.settings, len(columns.modes))
+        self.scaling, self.tuned_on = start.scaling, start.tuned_on
+        self.posterior = Posterior(start.settings, len(columns.modes), most_steps(start.settings))
         self.intervals = Intervals(self.settings, start.stretch)
         self.objects = NamedObjects(self.posterior)
-        self.online = Tally()
+        self.online, self.latest, self.last_values = Tally(), Latest(-np.inf, np.empty(0, np.int64)), LastValues()
+
+    @property
+    def settings(self) -> Settings:
+        return self.posterior.settings
 
     @classmethod
     def begin(
@@ -41,6 +54,7 @@ class Decomposition:
     ) -> "Decomposition":
         """Choose what `given` leaves open from the stream's first entries, and learn none of them yet."""
         compile_loops()
+        _check_sizes(head, columns)
         return cls(columns, head.time_unit, start_from(given, head, seed, shared))
 
     def check(self, entries: Entries, to_learn: bool) -> None:
@@ -55,23 +69,39 @@ class Decomposition:
                 f"{entries.name_row(0)}: the times are in {entries.time_unit}, but the stream's are in "
                 f"{self.time_unit}. Write them as the stream's first table did."
             )
-        older = entries.times < self.intervals.time
+        if to_learn:
+            _check_sizes(entries, self.columns)
+        older = entries.times < self.latest.time
         if self.settings.keep_history:
             older &= to_learn & (entries.records["split"] == Split.TRAIN)
         if older.any():
             entry = np.flatnonzero(older)[entries.records["row"][older].argmin()]
-            time, latest = shown_times([entries.times[entry], self.intervals.time], self.time_unit)
+            time, latest = shown_times([entries.times[entry], self.latest.time], self.time_unit)
             why = "a stream only moves forward" if to_learn else "with keep_history false it keeps no past"
             raise UserError(
                 f"{entries.name_row(entry)}: its time, {time}, is before the stream's latest, {latest}, and {why}.\n"
                 "Give only rows from that time on, or fit all the rows afresh."
             )
 
-    def check_room(self, head: Entries, entries: int) -> None:
-        """For this many more entries, which begin with `head` and have its names."""
-        new = sum((self.objects.find(self._mode(mode), names.tolist()) < 0).sum() for mode, names in head.names.items())
-        check_memory(self.settings, head, entries, self.posterior.object_count + new, self.posterior.step_count)
+    def has_room(self, head: Entries, entries: int, chunks: Iterable[Entries]) -> bool:
+        """Whether any history can take so many more entries, with `head`'s names. Too many objects are refused."""
+        posterior, names = self.posterior, head.names
+        new = sum((self.objects.find(self._mode(mode), own.tolist()) < 0).sum() for mode, own in names.items())
+        check_objects(self.settings, objects := posterior.object_count + int(new), head.origin)
+        longest = int(posterior.objects.steps[: posterior.object_count].max(initial=0))
+        size = HistorySize(posterior.step_count, longest, self.intervals.timestamps + self.last_values.size)
+        return (
+            not self.settings.keep_history
+            or size.fits(HistorySize.at_most(entries, len(names)), self.settings, objects)
+            or size.fits(HistorySize.of(chunks, names), self.settings, objects)
+        )
 
+    def forget_history(self) -> None:
+        self.posterior.forget_history()
+        self.intervals.forget_history()
+        self.last_values = LastValues()
+
+    @np.errstate(over="ignore", invalid="ignore")
     def learn(self, entries: Entries) -> Answers:
         """Forecast whole timestamps one by one, and learn each one's training entries."""
         self.check(entries, to_learn=True)
@@ -84,9 +114,19 @@ class Decomposition:
         values = units.standardised(entries.values)[units.settled]
         chunk = self.posterior.learn(modelled.times, objects, values, learned[units.settled])
         answers = _in_user_units(units, chunk.means, self.intervals.follow(chunk))
-        if not np.isfinite(answers).all():
-            raise UserError(f"{entries.origin}: the filter broke down. Give milder model settings, or leave them open.")
-        self.online.add(answers.terms(entries.values)[:, learned])
+        terms = answers.terms(entries.values)
+        if not (
+            np.isfinite(answers).all() and np.isfinite(terms).all() and self.posterior.is_sound(np.unique(objects))
+        ):
+            furthest = int(np.abs(units.standardised(entries.values)).argmax())
+            raise UserError(
+                f"{entries.name_row(furthest)}: the filter broke down, and {entries.values[furthest]:g} is the "
+                "furthest value near it.\nCorrect that, or give milder model settings."
+            )
+        self.online.add(terms[:, learned])
+        self.latest = self.latest.after(entries := entries[learned])
+        if self.settings.keep_history:
+            self.last_values.add(Readings.of(entries))
         return answers
 
     def predict(self, entries: Entries) -> Answers:
@@ -130,6 +170,7 @@ class Decomposition:
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only, so that it loads with `weights_only`."""
         arrays = {"posterior": self.posterior.state_dict(), "intervals": self.intervals.state_dict()}
+        arrays |= {"latest": self.latest._asdict(), "last_values": self.last_values.latest()._asdict()}
         return {
             **{name: asdict(getattr(self, name)) for name in ("columns", "settings", "scaling", "online")},
             **{name: getattr(self, name) for name in ("time_unit", "tuned_on")},
@@ -139,13 +180,25 @@ class Decomposition:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "Decomposition":
+        """It empties `state` of the history as it takes that in."""
         try:
             start = Start(Settings(**state["settings"]), Scaling(**state["scaling"]), Stretch(), state["tuned_on"])
             start.settings.check_for(state["columns"]["modes"])
             loaded = cls(Columns(**state["columns"]), state["time_unit"], start)
+            state.update(
+                apply_to_collection(
+                    {name: state[name] for name in ARRAYS if name in state}, torch.Tensor, torch.Tensor.numpy
+                )
+            )
             for name in ("posterior", "intervals"):
-                arrays = apply_to_collection(state[name], torch.Tensor, torch.Tensor.numpy)
-                getattr(loaded, name).load_state_dict(arrays)
+                getattr(loaded, name).load_state_dict(state[name])
+            # Format 1 has neither.
+            loaded.latest = (
+                Latest(**state["latest"]) if "latest" in state else loaded.latest._replace(time=loaded.intervals.time)
+            )
+            loaded.last_values = (
+                LastValues(Readings(**state["last_values"])) if "last_values" in state else LastValues()
+            )
             loaded.objects.load(state["numbers"])
             loaded.online = Tally(**state["online"])
         except (LookupError, TypeError, ValueError) as error:
@@ -156,6 +209,14 @@ class Decomposition:
         if name not in self.columns.modes:
             raise UserError(f"There is no mode {name!r}. The modes are {self.columns.modes}.")
         return self.columns.modes.index(name)
+
+
+def _check_sizes(entries: Entries, columns: Columns) -> None:
+    if len(found := np.flatnonzero(np.abs(entries.values) > LARGEST_VALUE)):
+        raise UserError(
+            f"{entries.name_row(found[0])}: column {columns.value!r} holds {entries.values[found[0]]:g}, and the limit "
+            f"is ±{LARGEST_VALUE:g}.\nCorrect it, or leave the cell empty to skip the row."
+        )
 
 
 def _in_user_units(units: Units, means: Floats, stds: Floats) -> Answers:

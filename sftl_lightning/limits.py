@@ -1,4 +1,8 @@
-"""Refusing a stream that would not fit in memory, before any is taken."""
+"""How much memory a stream would take, before any is taken."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,8 +10,37 @@ from sftl_lightning.data.entries import Entries
 from sftl_lightning.inference.matern import ORDERS
 from sftl_lightning.settings import Settings
 from streamkit.errors import UserError
+from streamkit.splits import Split
 
 MAX_BYTES = 8 * 2**30
+# Of a timestamp's noise and width, and of a series' last value, with the room that each needs to grow.
+ROW_BYTES = 2 * 24
+
+
+class HistorySize(NamedTuple):
+    steps: int = 0
+    """An object's entries at one time are one step."""
+    longest: int = 0
+    """The most steps of one object, which a query about its past replays."""
+    rows: int = 0
+    """Timestamps and last values."""
+
+    @classmethod
+    def at_most(cls, entries: int, modes: int) -> "HistorySize":
+        return cls(entries * modes, entries, 2 * entries)
+
+    @classmethod
+    def of(cls, chunks: Iterable[Entries], names: dict[str, np.ndarray]) -> "HistorySize":
+        steps, timestamps, entries = [np.zeros(len(own), np.int64) for own in names.values()], 0, 0
+        for chunk in (own.of_split(Split.TRAIN) for own in chunks):
+            timestamps, entries = timestamps + len(np.unique(chunk.times)), entries + len(chunk)
+            for own, codes in zip(steps, chunk.records["codes"].T, strict=True):
+                own += np.bincount(np.unique(chunk.times + 1j * codes).imag.astype(np.int64), minlength=len(own))
+        series = min(entries, math.prod(map(len, steps)))
+        return cls(int(sum(map(np.sum, steps))), int(max(own.max(initial=0) for own in steps)), timestamps + series)
+
+    def fits(self, more: "HistorySize", settings: Settings, objects: int) -> bool:
+        return _bytes(HistorySize(*np.add(self, more).tolist()), settings, objects) <= MAX_BYTES
 
 
 def state_bytes(rank: int, kernel: str) -> int:
@@ -15,18 +48,32 @@ def state_bytes(rank: int, kernel: str) -> int:
     return 8 * size * (size + 1)
 
 
-def check_memory(settings: Settings, head: Entries, entries: int, objects: int, steps_so_far: int = 0) -> None:
-    """For `entries` more that go on as `head` begins, over this many objects in all."""
-    rank = int(np.max(settings.rank or 5))
-    states, step = objects * state_bytes(rank, settings.kernel or "matern32"), 8 * (2 + rank + rank * (rank + 1) // 2)
-    steps = entries * len(head.names) * settings.keep_history
-    if states + step * (steps_so_far + steps) > MAX_BYTES and steps:
-        # An object's entries at one time are one step.
-        codes = head.records["codes"].T
-        steps = entries * sum(len(np.unique(head.times + 1j * mode)) for mode in codes) // len(head)
-    if (needed := states + step * (steps_so_far + steps)) > MAX_BYTES:
-        fix = "Lower model.rank, or use fewer objects" if states > MAX_BYTES else "Set model.keep_history to false"
-        raise UserError(
-            f"{head.origin}: {objects:,} objects and {entries:,} entries need about {needed / 2**30:.0f} GB at rank "
-            f"{rank}, and the limit is {MAX_BYTES / 2**30:.0f} GB.\n{fix}."
-        )
+def most_steps(settings: Settings) -> int:
+    return MAX_BYTES // _bytes(HistorySize(steps=1), settings, 0)
+
+
+def check_objects(settings: Settings, objects: int, origin: str) -> None:
+    if (needed := _bytes(HistorySize(), settings, objects)) > MAX_BYTES:
+        raise _too_large(f"{origin}: {objects:,} objects", needed, "Lower model.rank, or use fewer objects")
+
+
+def check_new_stream(settings: Settings, head: Entries, entries: int, chunks: Iterable[Entries]) -> None:
+    """Before any tuning, for so many entries that begin with `head`."""
+    check_objects(settings, objects := head.object_count, head.origin)
+    if not settings.keep_history or HistorySize().fits(
+        HistorySize.at_most(entries, len(head.names)), settings, objects
+    ):
+        return
+    if (needed := _bytes(HistorySize.of(chunks, head.names), settings, objects)) > MAX_BYTES:
+        what = f"{head.origin}: {objects:,} objects and {entries:,} entries"
+        raise _too_large(what, needed, "Set model.keep_history to false")
+
+
+def _bytes(history: HistorySize, settings: Settings, objects: int) -> int:
+    rank, kernel = int(np.max(settings.rank or 5)), settings.kernel or "matern32"
+    step, replayed = 8 * (2 + rank + rank * (rank + 1) // 2), 8 * (2 + rank**2 * (1 + ORDERS[kernel]))
+    return objects * state_bytes(rank, kernel) + int(np.dot(history, [step, replayed, ROW_BYTES]))
+
+
+def _too_large(what: str, needed: int, fix: str) -> UserError:
+    return UserError(f"{what} need about {needed / 2**30:.0f} GB, and the limit is {MAX_BYTES / 2**30:.0f} GB.\n{fix}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback
+from lightning import Callback, Trainer
 from rich.table import Table
 
 from sftl_lightning.callbacks.anomalies import Anomalies
@@ -19,20 +19,29 @@ from sftl_lightning.callbacks.scoring import Scoring
 from sftl_lightning.callbacks.trajectories import Trajectories
 from sftl_lightning.data.entries import Columns
 from sftl_lightning.data.module import Step, TensorData
-from sftl_lightning.decomposition import Decomposition
+from sftl_lightning.decomposition import HISTORY_FULL, Decomposition
 from sftl_lightning.inference.warm_up import compile_loops
-from sftl_lightning.limits import check_memory
-from sftl_lightning.queries import answer_queries
+from sftl_lightning.limits import check_new_stream
+from sftl_lightning.queries import ADDED, answer_queries
 from sftl_lightning.report import score_frame, tensor_report
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import FEWEST_ENTRIES, HEAD_FACTOR
 from streamkit.checkpoints import global_seed
 from streamkit.console import console_table, show
-from streamkit.errors import UserError
+from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
+from streamkit.outputs import require_no_data
 from streamkit.report.page import Report
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
+
+
+class Beginning(Callback):
+    """Starts a stream unless a checkpoint has brought one, which `setup` is too early to know."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if not hasattr(pl_module, "state"):
+            pl_module.begin(trainer.datamodule)  # type: ignore[attr-defined]
 
 
 class SFTL(StreamModel):
@@ -41,7 +50,7 @@ class SFTL(StreamModel):
     Several processes share out the tuning. Timestamps come in turn, so each then makes the same pass.
     """
 
-    cpu_only = True
+    cpu_only, settings_of = True, Settings
     state: Decomposition
 
     def __init__(self, **settings: Any) -> None:
@@ -49,7 +58,7 @@ class SFTL(StreamModel):
         self.given = Settings(**settings)
         self.save_hyperparameters(asdict(self.given))
         self.automatic_optimization = False
-        self._position = self._entries_learned = 0
+        self._position = self._entries_learned = self._repeats = 0
         self._last_value = LastValue()
         self._tuning_seconds = self._started = self._pass_seconds = 0.0
 
@@ -62,25 +71,34 @@ class SFTL(StreamModel):
         for by_design in (".*configure_optimizers. returned .None", "Total length of .list. across ranks is zero"):
             warnings.filterwarnings("ignore", message=by_design)
         self.given.check_for(self._data.columns.modes)
-        if stage == "fit" and not hasattr(self, "state") and not self.trainer.ckpt_path:
-            self._begin(self._data)
+        for name, most in {"min_epochs": 1, "min_steps": 0}.items():
+            asked = getattr(self.trainer, name)
+            require((asked or 0) <= most, f"--trainer.{name}", asked, "left out, since SFTL reads its data once")
 
     def on_train_start(self) -> None:
         self._started, self._entries_learned = time.perf_counter(), 0
 
     def training_step(self, step: Step, batch_idx: int) -> dict[str, Any]:
         # Without a history, held-out entries can be answered only as the stream passes them.
-        entries = step.entries.of_split(Split.TRAIN) if self.given.keep_history else step.entries
+        entries = step.entries.of_split(Split.TRAIN) if self.state.settings.keep_history else step.entries
+        entries = entries[~(repeated := self.state.latest.repeats(entries))]
+        self._repeats += int(repeated.sum())
         answers = self.state.learn(entries)
         self._position = step.stop
         self._entries_learned += int((entries.records["split"] == Split.TRAIN).sum())
         return {"entries": entries, "answers": answers}
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, outputs: Any, step: Step, batch_idx: int) -> None:
         self._pass_seconds = time.perf_counter() - self._started
+        # Lightning counts only an optimizer's steps.
+        self.trainer.should_stop |= batch_idx + 1 == self.trainer.max_steps
 
     def on_train_epoch_end(self) -> None:
         self.trainer.should_stop = True
+        if self._repeats:
+            show(self.trainer, f"{self._repeats:,} rows had been learned before, and were not learned again.")
+        if self._position < (total := len(self._data.spool)):
+            show(self.trainer, f"Stopped after {self._position:,} of {total:,} entries. Resuming goes on from there.")
 
     def validation_step(self, step: Step, batch_idx: int) -> dict[str, Any]:
         entries = step.entries.of_split(Split.TEST if self.trainer.testing else Split.VAL)
@@ -93,7 +111,15 @@ class SFTL(StreamModel):
 
     def configure_callbacks(self) -> list[Callback]:
         present = self.trainer.callbacks  # type: ignore[attr-defined]
-        callbacks = ChosenSettings(), Scoring(), OnlineCurve(), Anomalies(), Trajectories(), self._last_value
+        callbacks = (
+            Beginning(),
+            ChosenSettings(),
+            Scoring(),
+            OnlineCurve(),
+            Anomalies(),
+            Trajectories(),
+            self._last_value,
+        )
         return [own for own in callbacks if not any(isinstance(found, type(own)) for found in present)]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -103,6 +129,7 @@ class SFTL(StreamModel):
         checkpoint["data"] = {"fingerprint": self._data.spool.fingerprint, "position": self._position}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         self.state = Decomposition.from_state_dict(checkpoint["stream"])
         if self._trainer is None or self.trainer.state.fn != "fit":
             return
@@ -115,6 +142,17 @@ class SFTL(StreamModel):
             checkpoint["callbacks"] = {}
         self._check_continues(data)
 
+    def adopt(self, checkpoint: dict[str, Any], data: StreamData, command: str) -> None:
+        assert isinstance(data, TensorData)
+        if command != "fit" and checkpoint.get("data", {}).get("fingerprint") != data.spool.fingerprint:
+            latest = float(checkpoint["stream"]["intervals"]["timeline"]["times"][-1])
+            split = Split.TEST if command == "test" else Split.VAL
+            if count := sum(int((own.of_split(split).times <= latest).sum()) for own in data.chunks()):
+                data.notes.append(
+                    f"this is not the stream's own table: {count:,} scored entries lie in its past, and any that it "
+                    "has learned are not left out"
+                )
+
     def write_predictions(
         self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
     ) -> list[str]:
@@ -124,6 +162,7 @@ class SFTL(StreamModel):
         if not asked["path"] or asked["path"].endswith(".npy"):
             raise UserError(f"Give --data.path: a table of queries, with {', '.join(state.columns.names(False))}.")
         columns = Columns(asked["modes"], asked["time"], asked["value"])
+        require_no_data(output, state.columns.names(with_value=True), ADDED)
         return answer_queries(state, Path(asked["path"]), columns, asked["time_format"], output)
 
     def fit_figures(self) -> dict[str, float]:
@@ -136,32 +175,37 @@ class SFTL(StreamModel):
 
     def splits_to_score(self) -> list[str]:
         present = [split for split in (Split.VAL, Split.TEST) if self._data.spool.split_sizes[split]]
-        return [split.name.lower() for split in present] if self.given.keep_history else []
+        return [split.name.lower() for split in present] if self.state.settings.keep_history else []
 
     def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
         return console_table(score_frame(metrics), "#.4g")
 
     def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
-        return tensor_report(run, metrics, self._last_value.compare())
+        return tensor_report(run, metrics, self._last_value.compare(self._data.spool))
 
-    def _begin(self, data: TensorData) -> None:
+    def begin(self, data: TensorData) -> None:
         head, entries = data.head(HEAD_FACTOR * self.given.tuning_entries), int(data.spool.split_sizes[Split.TRAIN])
-        check_memory(self.given, head, entries, head.object_count)
+        check_new_stream(self.given, head, entries, data.chunks())
         compile_loops()
         if self.given.tuning_passes and entries >= FEWEST_ENTRIES:
             show(self.trainer, f"Tuning, which re-reads up to {self.given.tuning_entries:,} entries from the start.")
         started = time.perf_counter()
         self.state = Decomposition.begin(self.given, data.columns, head, global_seed(), self.trainer.world_size > 1)
         self._tuning_seconds = time.perf_counter() - started
-        self.state.check_room(head, entries)
+        self._make_room(data)
 
     def _check_continues(self, data: TensorData) -> None:
         """Refuse the data now, if any step of it would be refused."""
-        for step in data.train_dataloader():
-            self.state.check(step.entries, to_learn=True)
-            if len(step.entries) and step.entries.times[-1] >= self.state.intervals.time:
-                self.state.check_room(step.entries, len(data.spool) - data.start)
-                return
+        for entries in data.chunks():
+            self.state.check(entries, to_learn=True)
+            if len(entries) and entries.times[-1] >= self.state.latest.time:
+                break
+        self._make_room(data)
+
+    def _make_room(self, data: TensorData) -> None:
+        if not self.state.has_room(data.head(1), len(data.spool) - data.start, data.chunks()):
+            show(self.trainer, HISTORY_FULL)
+            self.state.forget_history()
 
     @property
     def _data(self) -> TensorData:

@@ -35,10 +35,13 @@ def tensor_report(run: RunFolder, metrics: Mapping[str, Any], comparison: Compar
 def _verdict(found: Comparison | None) -> Verdict:
     if not found:
         return Verdict(
-            "SFTL's scores", "This run learned too few changing entries to set its forecasts beside a baseline."
+            "SFTL's scores",
+            "This run has too few entries whose series had a known and different value before, to set its "
+            "forecasts beside repeating that.",
         )
     detail = (
-        f"On the last {found.entries:,} entries, each forecast before it was learned, its RMSE is {found.rmse:.4g}, "
+        f"On the last {found.entries:,} entries whose series had a value before, each forecast before it was "
+        f"learned, its RMSE is {found.rmse:.4g}, "
         f"against {found.baseline_rmse:.4g} from repeating each series' last value: "
         f"{found.rmse / found.baseline_rmse:.2f} times as much, with a 95% interval of {found.low:.2f} to "
         f"{found.high:.2f} from resampling {found.resampled}. "

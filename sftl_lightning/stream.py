@@ -12,15 +12,20 @@ import pandas as pd
 
 from sftl_lightning.data.entries import Columns, Entries, object_name
 from sftl_lightning.data.frames import frame_entries, read_times
-from sftl_lightning.decomposition import Decomposition
-from sftl_lightning.limits import check_memory
+from sftl_lightning.decomposition import HISTORY_FULL, Decomposition
+from sftl_lightning.limits import check_new_stream
+from sftl_lightning.repeats import frame_checksum
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import TOO_FEW
+from sftl_lightning.undo import all_or_nothing
 from streamkit.checkpoints import read_checkpoint, write_without_trainer
 from streamkit.errors import UserError
+from streamkit.formats import FRAME
 from streamkit.splits import Split
-from streamkit.tables import column_names
+from streamkit.tables import column_names, column_positions
 from streamkit.times import AS_GIVEN, shown_times
+
+KEPT = "rows_skipped", "rows_repeated", "_last_frame", "_nanoseconds"
 
 
 class TensorStream:
@@ -53,6 +58,11 @@ class TensorStream:
         self._state: Decomposition | None = None
         self.rows_skipped = 0
         """How many rows given to `update` had an empty value, time or object."""
+        self.rows_repeated = 0
+        """How many had been learned before, and were not learned again."""
+        self._last_frame = ""
+        self._nanoseconds = 0
+        """What the latest time had past its microsecond."""
 
     @property
     def settings(self) -> Settings:
@@ -62,7 +72,8 @@ class TensorStream:
     @property
     def time(self) -> Any:
         """Of the latest entry learned. A date is in UTC."""
-        return shown_times([self._begun.intervals.time], self._begun.time_unit)[0]
+        (time,) = shown_times([self._begun.latest.time], self._begun.time_unit)
+        return time + pd.Timedelta(self._nanoseconds) if self._nanoseconds else time
 
     @property
     def scores(self) -> dict[str, float]:
@@ -72,17 +83,29 @@ class TensorStream:
     def update(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Learn rows in any order, none older than `time`. A frame that is refused changes nothing.
 
+        Rows already learned at `time`, and a frame that is given twice in a row, are not learned again.
+
         Returns:
             The frame with each row's `mean` and `std` before it was learned, and `anomaly`: its error in those `std`.
         """
         entries = frame_entries(frame, self._columns, self._time_format, with_value=True)
         _check_free(frame, "mean", "std", "anomaly")
-        state = self._state or self._begin(entries)
+        state, checksum = self._state or self._begin(entries), frame_checksum(entries)
+        if checksum == self._last_frame:
+            self.rows_repeated += len(entries)
+            return frame.assign(mean=np.nan, std=np.nan, anomaly=np.nan)
         state.check(entries, to_learn=True)
-        state.check_room(entries, len(entries))
-        passing = (entries.records["split"] == Split.TRAIN) | (entries.times >= state.intervals.time)
-        answers = state.learn(entries := entries[passing])
-        self._state, self.rows_skipped = state, self.rows_skipped + len(frame) - len(passing)
+        training, repeated = entries.records["split"] == Split.TRAIN, state.latest.repeats(entries)
+        passing, time_before = (training | (entries.times >= state.latest.time)) & ~repeated, state.latest.time
+        with all_or_nothing(state, entries := entries[passing]):
+            if not state.has_room(entries, len(entries), [entries]):
+                warnings.warn(HISTORY_FULL, stacklevel=2)
+                state.forget_history()
+            answers = state.learn(entries)
+        self._state, self._last_frame = state, checksum if len(entries) else self._last_frame
+        self.rows_skipped += len(frame) - len(passing)
+        self.rows_repeated += int(repeated.sum())
+        self._note_nanoseconds(frame, entries.of_split(Split.TRAIN), time_before)
         if state.time_unit == AS_GIVEN:
             self._time_format = "number"
         return _with(frame, entries, mean=answers.means, std=answers.stds, anomaly=answers.anomalies(entries.values))
@@ -117,7 +140,8 @@ class TensorStream:
                 "init_args": {**asdict(self._columns), "time_format": self._time_format},
             },
         }
-        write_without_trainer(Path(path), settings, stream=self._begun.state_dict(), rows_skipped=self.rows_skipped)
+        kept = {name.lstrip("_"): getattr(self, name) for name in KEPT}
+        write_without_trainer(Path(path), settings, stream=self._begun.state_dict(), **kept)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "TensorStream":
@@ -128,7 +152,9 @@ class TensorStream:
         state, settings = Decomposition.from_state_dict(checkpoint["stream"]), checkpoint["settings"]
         reading = {**asdict(state.columns), "time_format": settings["data"]["init_args"]["time_format"]}
         stream = cls(**reading, seed=settings["seed_everything"], **settings["model"]["init_args"])
-        stream._state, stream.rows_skipped = state, checkpoint.get("rows_skipped", 0)
+        stream._state = state
+        for name in KEPT:
+            setattr(stream, name, checkpoint.get(name.lstrip("_"), getattr(stream, name)))
         return stream
 
     @property
@@ -137,8 +163,16 @@ class TensorStream:
             raise UserError("The stream has learned nothing yet. Call `update` first.")
         return self._state
 
+    def _note_nanoseconds(self, frame: pd.DataFrame, learned: Entries, time_before: float) -> None:
+        """The model's times end at the microsecond, but `frame.time > stream.time` must not choose a row again."""
+        if len(rows := learned.records["row"][learned.times == self._begun.latest.time]):
+            (place,) = column_positions(FRAME, list(map(str, frame.columns)), [self._columns.time], ()).values()
+            cells = frame.iloc[:, place].array[rows]
+            finest = int(cells.max().value % 1000) if getattr(cells, "unit", "") == "ns" else 0
+            self._nanoseconds = max(finest, self._nanoseconds * (self._begun.latest.time == time_before))
+
     def _begin(self, entries: Entries) -> Decomposition:
-        check_memory(self._given, entries, len(entries), entries.object_count)
+        check_new_stream(self._given, entries, len(entries), [entries])
         state = Decomposition.begin(self._given, self._columns, entries, self._seed)
         if self._given.tuning_passes and not state.tuned_on:
             warnings.warn(TOO_FEW, stacklevel=3)

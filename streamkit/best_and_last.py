@@ -3,15 +3,20 @@
 import math
 import shutil
 import time
-from contextlib import nullcontext
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
+from torch.serialization import get_unsafe_globals_in_checkpoint
 
+from streamkit.archives import read_archive, write_archive
 from streamkit.checkpoints import read_checkpoint
+from streamkit.console import show
+from streamkit.errors import UserError
 from streamkit.files import replacing
 from streamkit.run_folder import RunFolder
 
@@ -40,9 +45,19 @@ class BestAndLast(Checkpoint):
             return
         resumed = Path(trainer.ckpt_path)
         best = next((path for path in (resumed, resumed.with_name("best.ckpt")) if self._holds_best(path)), None)
+        stopping = trainer.early_stopping_callback
         if not best:
+            if self.best_epoch:
+                show(
+                    trainer, f"No whole best.ckpt of epoch {self.best_epoch} is beside it, so the best is sought anew."
+                )
             self._best_score, self._best_step, self.best_epoch = -math.inf, None, None
-        elif (stopping := trainer.early_stopping_callback) and stopping.wait_count >= stopping.patience:
+            if stopping:
+                stopping.best_score, stopping.wait_count = (
+                    torch.tensor(math.inf * (1 if stopping.mode == "min" else -1)),
+                    0,
+                )
+        elif stopping and stopping.wait_count >= stopping.patience:
             trainer.should_stop = True
         if trainer.is_global_zero:
             _copy(resumed, self.last_model_path)
@@ -51,8 +66,14 @@ class BestAndLast(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """So that a run stopped in its first epoch can be resumed too, without any tuning that went before."""
-        if not trainer.ckpt_path:
-            self._write(trainer, self.last_model_path)
+        if trainer.ckpt_path:
+            return
+        self._write(trainer, self.last_model_path)
+        if trainer.is_global_zero and (kinds := get_unsafe_globals_in_checkpoint(self.last_model_path)):
+            raise UserError(
+                f"A checkpoint of {type(pl_module).__name__} would hold {', '.join(sorted(kinds))}, and could not be "
+                "loaded safely.\nGive the model only numbers, text and lists as settings."
+            )
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
@@ -62,7 +83,8 @@ class BestAndLast(Checkpoint):
         if math.isnan(score) or score > self._best_score:
             self._best_score, self._best_step, self.best_epoch = score, trainer.global_step, trainer.current_epoch + 1
             if not trainer.is_last_batch:
-                self._save(trainer)
+                # Only a whole epoch resumes exactly, so last.ckpt waits for its end.
+                self._write(trainer, self.best_model_path)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
@@ -70,6 +92,11 @@ class BestAndLast(Checkpoint):
     def save_as_best(self, trainer: Trainer) -> None:
         """For a fit that ended before any validation."""
         self._write(trainer, self.best_model_path)
+
+    def add_to_best(self, trainer: Trainer, results: Mapping[str, Any]) -> None:
+        """What is known of the best weights only once the fit has ended."""
+        if trainer.is_global_zero:
+            write_archive(path := Path(self.best_model_path), read_checkpoint(path) | dict(results))
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self._best_score, "best_step": self._best_step, "best_epoch": self.best_epoch}
@@ -79,12 +106,11 @@ class BestAndLast(Checkpoint):
         self.best_epoch = state_dict["best_epoch"]
 
     def _holds_best(self, path: Path) -> bool:
-        if self._best_step is None or not path.is_file():
+        if self._best_step is None or not isinstance(checkpoint := read_archive(path), dict):
             return False
-        checkpoint = read_checkpoint(path)
         return (
-            checkpoint["global_step"] == self._best_step
-            and checkpoint["callbacks"].get(self.state_key) == self.state_dict()
+            checkpoint.get("global_step") == self._best_step
+            and checkpoint.get("callbacks", {}).get(self.state_key) == self.state_dict()
         )
 
     def _save(self, trainer: Trainer) -> None:
@@ -96,8 +122,7 @@ class BestAndLast(Checkpoint):
 
     @staticmethod
     def _write(trainer: Trainer, target: str) -> None:
-        with replacing(target) if trainer.is_global_zero else nullcontext(target) as path:
-            trainer.save_checkpoint(path, weights_only=False)
+        trainer.save_checkpoint(target, weights_only=False)
 
 
 class OnePassCheckpoints(BestAndLast):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import pickle
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,7 +14,7 @@ import platformdirs
 import torch
 from filelock import FileLock
 
-from streamkit.files import replacing
+from streamkit.archives import read_archive, write_archive
 
 KEPT_SECONDS = 30 * 86_400
 
@@ -46,25 +45,23 @@ class CacheEntry:
 
     def load(self) -> tuple[dict[str, np.ndarray], Any] | None:
         """The arrays, mapped from the file, and the facts; or None where the entry is missing, stale or damaged."""
-        with suppress(pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
-            stored = torch.load(self._path, weights_only=True, mmap=True)
-            if stored["stamp"] == self._stamp:
-                self._path.touch()
-                return {name: array.numpy() for name, array in stored["arrays"].items()}, json.loads(stored["facts"])
-        return None
+        stored = read_archive(self._path, mapped=True)
+        if not stored or stored["stamp"] != self._stamp:
+            return None
+        with suppress(OSError):
+            self._path.touch()
+        return {name: array.numpy() for name, array in stored["arrays"].items()}, json.loads(stored["facts"])
 
     def save(self, arrays: Mapping[str, np.ndarray], facts: Any) -> None:
         """A folder that is full or read-only costs only time."""
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        with suppress(OSError, RuntimeError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
             for old in self._path.parent.glob(f"{'[0-9a-f]' * 64}.cache*"):
-                if old.stat().st_mtime < time.time() - KEPT_SECONDS:
+                left_by_a_kill = old.match(f"{self._path.name}.*.partial")
+                if left_by_a_kill or old.stat().st_mtime < time.time() - KEPT_SECONDS:
                     old.unlink()
-            with replacing(self._path) as partial:
-                # It holds the table's ids, which may be patients'.
-                partial.touch(mode=0o600)
-                torch.save({"stamp": self._stamp, "arrays": tensors, "facts": json.dumps(facts)}, partial)
+            # It holds the table's ids, which may be patients'.
+            write_archive(self._path, {"stamp": self._stamp, "arrays": tensors, "facts": json.dumps(facts)}, 0o600)
 
 
 def digest(value: Any) -> str:

@@ -1,30 +1,35 @@
 """The checkpoint format: Lightning's, plus a version and the settings that rebuild the run."""
 
 import os
-import pickle
 import re
 import sys
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import lightning
-import torch
 from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from streamkit.archives import is_whole, read_archive, write_archive
 from streamkit.errors import UserError
-from streamkit.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OWN_CLASS = re.compile(r"(tcmbn|sftl)_lightning(\.\w+)+")
 # Plain values that decide the result. Devices, loggers and folders belong to the machine, and are not stored.
 TRAINER_SETTINGS = (
     "max_epochs",
     "min_epochs",
     "max_steps",
+    "min_steps",
     "limit_train_batches",
+    "limit_val_batches",
+    "val_check_interval",
     "check_val_every_n_epoch",
     "accumulate_grad_batches",
     "gradient_clip_val",
+    "gradient_clip_algorithm",
+    "precision",
 )
 
 
@@ -36,17 +41,23 @@ def global_seed() -> int:
 def class_path(cls: type) -> str:
     """The name that its package exports a class by, if it does, so that checkpoints outlive a move between files."""
     package = cls.__module__.partition(".")[0]
-    exported = getattr(sys.modules[package], cls.__qualname__, None) is cls
+    exported = getattr(sys.modules.get(package), cls.__qualname__, None) is cls
     return f"{package if exported else cls.__module__}.{cls.__qualname__}"
+
+
+def is_stored_class(cls: type, stored: str) -> bool:
+    """A script's or a notebook's class is known by its name alone, as it has another module once it is imported."""
+    in_script = "__main__" in (cls.__module__, stored.partition(".")[0])
+    return class_path(cls) == stored or (in_script and stored.endswith(f".{cls.__qualname__}"))
 
 
 def stamp(checkpoint: dict[str, Any], trainer: Trainer) -> None:
     checkpoint["format_version"] = FORMAT_VERSION
     checkpoint["settings"] = {
         "seed_everything": global_seed(),
-        "trainer": {name: getattr(trainer, name) for name in TRAINER_SETTINGS},
-        "model": _arguments(trainer.lightning_module),
-        "data": _arguments(trainer.datamodule),  # type: ignore[attr-defined]
+        "trainer": {name: _plain(getattr(trainer, name, None)) for name in TRAINER_SETTINGS},
+        "model": arguments_of(trainer.lightning_module),
+        "data": arguments_of(trainer.datamodule),  # type: ignore[attr-defined]
     }
 
 
@@ -54,22 +65,31 @@ def write_without_trainer(path: Path, settings: dict[str, Any], **contents: Any)
     """A checkpoint of a model with no weights, from which Lightning starts a new loop."""
     blank = {"state_dict": {}, "optimizer_states": [], "lr_schedulers": [], "epoch": 0, "global_step": 0}
     versions = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
-    write_checkpoint(path, {**blank, **versions, "settings": settings, **contents})
+    write_archive(path, {**blank, **versions, "settings": settings, **contents})
 
 
-def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        torch.save(checkpoint, file)
+class WholeCheckpoints(TorchCheckpointIO):
+    """Lightning's own trusts what it reads, and keeps a second copy of what it writes in memory."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_archive(Path(path), checkpoint)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+
+def require_whole(path: Any) -> None:
+    """For a checkpoint that Lightning will read for itself, which may also be a buffer or an address."""
+    if isinstance(path, str | os.PathLike) and os.path.isfile(path) and not is_whole(Path(path)):
+        raise _damaged(path)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Load a checkpoint without running anything in it."""
     if not path.is_file():
         raise UserError(f"There is no checkpoint at {path}. Give a run's best.ckpt or last.ckpt as --ckpt_path.")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-        raise UserError(f"{path} is cut off, damaged or not a checkpoint. Try the run's other checkpoint.") from error
+    if (checkpoint := read_archive(path)) is None:
+        raise _damaged(path)
     if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
         raise UserError(f"{path} was not written by this program. Give a run's best.ckpt or last.ckpt.")
     if checkpoint["format_version"] > FORMAT_VERSION:
@@ -93,5 +113,13 @@ def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _arguments(module: LightningModule | LightningDataModule) -> dict[str, Any]:
+def arguments_of(module: LightningModule | LightningDataModule) -> dict[str, Any]:
     return {"class_path": class_path(type(module)), "init_args": dict(module.hparams)}
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, Enum) else value
+
+
+def _damaged(path: object) -> UserError:
+    return UserError(f"{path} is cut off, damaged or not a checkpoint. Try the run's other checkpoint.")

@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 
 from streamkit.configs import shipped_configs
 from streamkit.errors import UserError
+from streamkit.signals import INTERRUPTED, exiting_on_sigterm
 
 SUBCOMMANDS = {
     "fit": ("streamkit.subcommands:fit", "Train a model, then score its best checkpoint on the test split"),
@@ -58,7 +59,8 @@ def run(arguments: Sequence[str]) -> int:
         elif name == "--version":
             print(metadata.version("tcmbn-lightning"))
         elif name in SUBCOMMANDS:
-            resolve_name(SUBCOMMANDS[name][0])(options)
+            with exiting_on_sigterm():
+                resolve_name(SUBCOMMANDS[name][0])(options)
         else:
             raise UserError(f"{name!r} is not a command. Start with one of: {', '.join(SUBCOMMANDS)}.")
     except UserError as error:
@@ -73,7 +75,7 @@ def run(arguments: Sequence[str]) -> int:
         )
         return 2
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
     return 0
 
 

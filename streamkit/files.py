@@ -1,9 +1,15 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Files that are either whole or as they were, and temporary ones that do not outlast the next run."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
+
+SCRATCH = "tcmbn-scratch-"
 
 
 @contextmanager
@@ -16,3 +22,26 @@ def replacing(target: str | Path) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private temporary folder. One that a killed process left, perhaps with users' rows, is removed by the next."""
+    _remove_abandoned()
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as outer, FileLock(Path(outer, "lock")):
+        # Made once the lock is held, so that a folder with contents and no holder is abandoned.
+        (contents := Path(outer, "contents")).mkdir()
+        try:
+            yield contents
+        finally:
+            shutil.rmtree(contents, ignore_errors=True)
+
+
+def _remove_abandoned() -> None:
+    for outer in Path(tempfile.gettempdir()).glob(f"{SCRATCH}*"):
+        # Another user's folder cannot be entered, and a living process's lock times out.
+        with suppress(OSError):
+            if not outer.is_symlink() and (outer / "contents").exists():
+                with FileLock(outer / "lock", timeout=0):
+                    shutil.rmtree(outer / "contents")
+                shutil.rmtree(outer)

@@ -4,7 +4,6 @@ import csv
 import glob
 import json
 import re
-import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.delimited import column_key, find_header, open_delimited, open_text
 from streamkit.errors import UserError
+from streamkit.files import scratch_folder
 from streamkit.table_files import JSON, PARQUET, kind_of
 
 TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -44,8 +44,8 @@ def opened(db: DuckDBPyConnection, source: Path | Frame, wanted: Sequence[str]) 
         elif kind_of(source) in JSON:
             yield _open_json(db, source)
         else:
-            with tempfile.TemporaryDirectory() as scratch:
-                yield open_delimited(db, source, wanted, Path(scratch) / "rows.csv")
+            with scratch_folder() as scratch:
+                yield open_delimited(db, source, wanted, scratch / "rows.csv")
 
 
 def header_of(db: DuckDBPyConnection, path: Path, wanted: Sequence[str]) -> list[str]:

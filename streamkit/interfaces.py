@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from lightning import LightningDataModule, LightningModule
+from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 from rich.console import RenderableType
 
-from streamkit.checkpoints import stamp
+from streamkit.checkpoints import WholeCheckpoints, require_whole, stamp
 from streamkit.report.page import Report
+from streamkit.trainers import check_trainer
 
 if TYPE_CHECKING:
     from streamkit.run_folder import RunFolder
@@ -34,6 +36,14 @@ class StreamData(LightningDataModule, ABC):
     def fingerprint(self) -> str:
         """It changes with the data."""
 
+    @abstractmethod
+    def batch_counts(self, command: str) -> dict[str, int]:
+        """How many batches the command will take of "train", "val" and "test", where it takes any."""
+
+    def sources(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
+        """Where this data lies, and where the checkpoint's did."""
+        return [self.hparams.get("path"), checkpoint["settings"]["data"]["init_args"].get("path")]
+
 
 class StreamModel(LightningModule, ABC):
     """A model whose checkpoints hold their own settings."""
@@ -43,8 +53,12 @@ class StreamModel(LightningModule, ABC):
     monitor_mode: ClassVar[Literal["min", "max"]] = "min"
     cpu_only: ClassVar[bool] = False
 
-    def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
+    def adopt(self, checkpoint: dict[str, Any], data: StreamData, command: str) -> None:
         """Take the checkpoint's shape and bring the data into line with it, or refuse data that does not fit."""
+
+    def idle_settings(self, data: StreamData) -> dict[str, str]:
+        """The model's settings that change nothing on this data, and why."""
+        return {}
 
     @abstractmethod
     def fit_figures(self) -> dict[str, float]:
@@ -68,10 +82,20 @@ class StreamModel(LightningModule, ABC):
     ) -> list[str]:
         """Answer the data's queries from the checkpoint. Returns lines for the console."""
 
+    @_restricted_classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        require_whole(checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
     def setup(self, stage: str) -> None:
+        check_trainer(self.trainer, self.cpu_only)
         # NumPy scalars, as a hand-written sweep passes, would keep a checkpoint from loading with `weights_only`.
         for settings in (self.hparams, self.trainer.datamodule.hparams):  # type: ignore[attr-defined]
             settings.update({name: value.item() for name, value in settings.items() if isinstance(value, np.generic)})
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._trainer and not isinstance(self.trainer.strategy.checkpoint_io, WholeCheckpoints):
+            require_whole(self.trainer.ckpt_path)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp(checkpoint, self.trainer)

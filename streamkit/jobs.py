@@ -6,10 +6,11 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
-from multiprocessing import connection, get_context
+from multiprocessing import connection, get_all_start_methods, get_context
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ class Outcome:
     run: Path | None = None
     error: str = ""
     reused: bool = False
+    idle_settings: dict[str, str] = field(default_factory=dict)
+    """The model's that change nothing on this data, and why."""
 
 
 class Jobs:
@@ -41,52 +44,67 @@ class Jobs:
     A finished fit is reused where its settings, its data and the program are all as they were.
 
     Args:
-        processes: by default one for each GPU, or else for each core.
+        processes: by default one for each GPU where the fits use one, or else for each core.
     """
 
     def __init__(self, folder: Path, processes: int | None = None) -> None:
         require(processes is None or processes >= 1, "--processes", processes, "at least 1")
-        self._folder, self._gpus = folder.absolute(), torch.cuda.device_count()
-        self._slots = processes or self._gpus or cpu_count()
-        self._context = get_context("forkserver")
-        self._context.set_forkserver_preload(PRELOADED)
+        self._folder, self._processes = folder.absolute(), processes
+        self._context: Any = get_context("forkserver" if "forkserver" in get_all_start_methods() else "spawn")
+        if self._context.get_start_method() == "forkserver":
+            self._context.set_forkserver_preload(PRELOADED)
         try:
             (self._folder / "logs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another --output.") from error
 
-    def run(self, fits: Mapping[str, Sequence[str]]) -> dict[str, Outcome]:
-        """By name, with a line on the console as each ends."""
-        waiting, free, outcomes = deque(fits), list(range(self._slots)), dict[str, Outcome]()
+    def run(
+        self, fits: Mapping[str, Sequence[str]], enough: Callable[[Outcome], bool] = lambda _: False
+    ) -> dict[str, Outcome]:
+        """By name, with a line on the console as each ends. Once an outcome is `enough`, no further fit starts."""
+        gpus = _gpus_for(next(iter(fits.values()))) if fits else []
+        slots = self._processes or len(gpus) or cpu_count()
+        waiting, free, outcomes = deque(fits), list(range(slots)), dict[str, Outcome]()
         running: dict[Any, tuple[str, Any, int, float]] = {}
         try:
             while waiting or running:
                 while waiting and free:
                     name, slot = waiting.popleft(), free.pop()
-                    answer, process = self._start(fits[name], slot)
+                    own_gpu = {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}
+                    answer, process = self._start(fits[name], own_gpu, threads=max(cpu_count() // slots, 1))
                     running[answer] = name, process, slot, time.monotonic()
                 for answer in connection.wait(running):
                     name, process, slot, started = running.pop(answer)
                     outcomes[name] = outcome = _collect(answer, process)
                     free.append(slot)
+                    if enough(outcome):
+                        waiting.clear()
                     state = "reused" if outcome.reused else f"{time.monotonic() - started:.0f} s"
                     state = f"failed. {outcome.error}" if outcome.error else state
                     print(f"[{len(outcomes)}/{len(fits)}] {name}: {state}", flush=True)
         finally:
             for _, process, _, _ in running.values():
                 process.kill()
-        return {name: outcomes[name] for name in fits}
+        return {name: outcomes[name] for name in fits if name in outcomes}
 
-    def _start(self, arguments: Sequence[str], slot: int) -> tuple[Any, Any]:
+    def _start(self, arguments: Sequence[str], environment: dict[str, str], threads: int) -> tuple[Any, Any]:
         log = self._folder / "logs" / f"{digest(list(arguments))}.log"
-        device = [f"--trainer.devices=[{slot % self._gpus}]"] if self._gpus > 1 else []
-        flags = ["--report=false", *arguments, *device, f"--trainer.default_root_dir={self._folder / 'fits'}"]
+        flags = ["--report=false", *arguments, f"--trainer.default_root_dir={self._folder / 'fits'}"]
         answer, sender = self._context.Pipe(duplex=False)
-        threads = max(cpu_count() // self._slots, 1)
-        process = self._context.Process(target=_work, args=(flags, log, dict(os.environ), threads, sender))
+        process = self._context.Process(target=_work, args=(flags, log, os.environ | environment, threads, sender))
         process.start()
         sender.close()
         return answer, process
+
+
+def _gpus_for(arguments: Sequence[str]) -> list[str]:
+    """The machine's, as CUDA_VISIBLE_DEVICES names them, if this fit would use one."""
+    if count := torch.cuda.device_count():
+        # A fit that is refused says why once it runs.
+        with suppress(UserError):
+            count *= StreamCLI("fit", arguments).trainer.strategy.root_device.type == "cuda"
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
 def _collect(answer: Any, process: Any) -> Outcome:
@@ -121,16 +139,17 @@ def _work(arguments: list[str], log: Path, environment: dict[str, str], threads:
 def _fit_or_reuse(arguments: list[str], folder: Path) -> Outcome:
     cli = StreamCLI("fit", arguments)
     cli.datamodule.setup("fit")
-    settings = yaml.safe_load(cli.run.config)
+    run, idle = cli.pipeline.run, cli.model.idle_settings(cli.datamodule)
+    settings = yaml.safe_load(run.config)
     del settings["trainer"]["devices"], settings["trainer"]["default_root_dir"]
     record = folder / "finished" / digest([settings, cli.datamodule.fingerprint(), _program(cli)])
     earlier = folder / "fits" / record.read_text(encoding="utf-8") / "metrics.json" if record.exists() else None
     if earlier and earlier.exists():
-        return Outcome(json.loads(earlier.read_text()), earlier.parent, reused=True)
+        return Outcome(json.loads(earlier.read_text()), earlier.parent, reused=True, idle_settings=idle)
     train(cli)
     with replacing(record) as partial:
-        partial.write_text(cli.run.path.name, encoding="utf-8")
-    return Outcome(json.loads((cli.run.path / "metrics.json").read_text()), cli.run.path)
+        partial.write_text(run.path.name, encoding="utf-8")
+    return Outcome(json.loads((run.path / "metrics.json").read_text()), run.path, idle_settings=idle)
 
 
 def _program(cli: StreamCLI) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
-from streamkit.checkpoints import class_path, read_checkpoint, stored_config
+from streamkit.checkpoints import OWN_CLASS, is_stored_class, read_checkpoint, stored_config
 from streamkit.configs import find_config, shipped_configs
 from streamkit.errors import UserError, require
 from streamkit.tables import column_names
@@ -29,11 +29,8 @@ def parse(
 
     Flags beat configs, later configs beat earlier, and all beat a checkpoint.
     """
-    sources = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    sources.add_argument("-c", "--config", action="append", default=[])
-    sources.add_argument("--ckpt_path")
+    given, flags = split_sources(arguments)
     try:
-        given, flags = sources.parse_known_args(arguments)
         flags = list(_with_columns_as_text(flags))
         configs = [str(find_config(name)) for name in given.config]
         checkpoint = read_checkpoint(Path(given.ckpt_path)) if given.ckpt_path else None
@@ -48,13 +45,23 @@ def parse(
     if needs_checkpoint and not config.ckpt_path:
         raise UserError(f"`{parser.prog}` needs a trained model. Give a run's best.ckpt as --ckpt_path.")
     if "model" not in config:
-        choices = "the config that names its classes" if config.ckpt_path else ", ".join(shipped_configs())
-        raise UserError(f"No model or no data is chosen. Give --config with a YAML file: {choices}.")
+        raise _nothing_chosen(config.ckpt_path, checkpoint)
     require(0 <= config.seed_everything < 2**32, "--seed_everything", config.seed_everything, "from 0 to 2**32 - 1")
     if not config.ckpt_path:
         return config, None, []
     checkpoint = checkpoint or read_checkpoint(Path(config.ckpt_path))
     return config, checkpoint, _keep_stored_model(config, checkpoint["settings"]["model"], flags)
+
+
+def split_sources(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The `config`s and the `ckpt_path`, and the other flags."""
+    sources = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    sources.add_argument("-c", "--config", action="append", default=[])
+    sources.add_argument("--ckpt_path")
+    try:
+        return sources.parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise UserError(f"{error}.") from error
 
 
 def _with_columns_as_text(flags: list[str]) -> Iterator[str]:
@@ -67,6 +74,16 @@ def _with_columns_as_text(flags: list[str]) -> Iterator[str]:
             yield f"{name}={json.dumps(column_names(value))}" if value and COLUMN_LISTS.fullmatch(name) else flag
 
 
+def _nothing_chosen(path: str | None, checkpoint: dict[str, Any] | None) -> UserError:
+    for part in ("model", "data") if checkpoint else ():
+        if not OWN_CLASS.fullmatch(name := checkpoint["settings"][part]["class_path"]):  # type: ignore[index]
+            return UserError(
+                f"{path} holds the {part} {name}, and a checkpoint's word imports no code of yours.\n"
+                f"Add --{part} {name.replace('__main__.', 'MODULE.')}, with that module's folder in PYTHONPATH."
+            )
+    return UserError(f"No model or no data is chosen. Give --config with a YAML file: {', '.join(shipped_configs())}.")
+
+
 def _without_internals(message: str) -> str:
     """jsonargparse reports each type that it tried; a user needs only the setting and its fault."""
     noise = r"Does not validate|Subtypes:|Errors:|Given value( type|: Ne|: Names)|'NoneType'|given class_path"
@@ -76,7 +93,7 @@ def _without_internals(message: str) -> str:
 
 def _keep_stored_model(config: Namespace, stored: dict[str, Any], arguments: list[str]) -> list[str]:
     """Weights fit only the settings they were trained with: a config's others give way, and a flag's are refused."""
-    if class_path(resolve_name(config.model.class_path)) != stored["class_path"]:
+    if not is_stored_class(resolve_name(config.model.class_path), stored["class_path"]):
         raise UserError(
             f"{config.ckpt_path} holds a {stored['class_path']}, not a {config.model.class_path}. Choose that model."
         )

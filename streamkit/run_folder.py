@@ -15,6 +15,7 @@ from lightning import Callback, LightningModule, Trainer
 from streamkit.errors import UserError
 from streamkit.files import replacing
 from streamkit.interfaces import StreamData
+from streamkit.slurm import MARK_FILE
 from streamkit.spreadsheets import write_csv
 
 
@@ -23,8 +24,9 @@ class RunFolder(Callback):
 
     path: Path
 
-    def __init__(self, command: str, data: StreamData, config: str) -> None:
-        self._command, self._data, self.config = command, data, config
+    def __init__(self, command: str, data: StreamData, config: str, root: Path | None = None) -> None:
+        self._command, self._data, self.config, self._root = command, data, config, root
+        self.slurm_mark = ""
         self.history: list[dict[str, float]] = []
         self.tables: dict[str, list[dict[str, Any]]] = {}
         self._epochs_run, self._started, self._ended = 0, 0.0, 0.0
@@ -34,6 +36,9 @@ class RunFolder(Callback):
         """The folder to write to, which only the first process has."""
         runs = (found for found in trainer.callbacks if isinstance(found, cls))  # type: ignore[attr-defined]
         return next(runs, None) if trainer.is_global_zero else None
+
+    def root(self, trainer: Trainer) -> Path:
+        return self._root or Path(trainer.default_root_dir)
 
     def open(self, trainer: Trainer) -> None:
         """Make the folder, unless this run has one. Nothing calls this until the data and checkpoint have loaded."""
@@ -63,7 +68,8 @@ class RunFolder(Callback):
         return {"history": self.history}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history = state_dict["history"]
+        # The best epoch's checkpoint knows nothing of the epochs after it.
+        self.history = max(self.history, state_dict["history"], key=len)
 
     def fit_figures(self) -> dict[str, float]:
         return {"fit/seconds": self._ended - self._started, "fit/epochs_run": self._epochs_run}
@@ -82,7 +88,7 @@ class RunFolder(Callback):
         edition = re.sub(r"[^\w.-]+", "-", self._data.edition)[:60]
         model = type(trainer.lightning_module).__name__.lower()
         name = dated(f"{edition}_{model}_{self._command}").name
-        root = Path(trainer.default_root_dir)
+        root = self.root(trainer)
         try:
             root.mkdir(parents=True, exist_ok=True)
             path = next(path for n in count(1) if _claim(path := root / (name if n == 1 else f"{name}-{n}")))
@@ -91,6 +97,8 @@ class RunFolder(Callback):
                 f"Cannot make a run folder in {root}: {error.strerror}. Set --trainer.default_root_dir."
             ) from error
         (path / "config.yaml").write_text(self.config, encoding="utf-8")
+        if self.slurm_mark:
+            (path / MARK_FILE).write_text(self.slurm_mark)
         return path
 
 

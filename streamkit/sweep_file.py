@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import os
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,9 @@ from streamkit.errors import UserError, require
 
 DEFAULT_DRAWS, MOST_FITS = 20, 10_000
 DISTRIBUTIONS = "uniform", "int_uniform", "log_uniform_values"
+KEYS = "name", "description", "project", "entity", "program", "method", "metric", "parameters", "command", "run_cap"
+METRIC_KEYS = "name", "goal", "target"
+ARGS, ENVIRONMENT_MACRO = "${args}", re.compile(r"\$\{envvar:([A-Z0-9_]*)\}")
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,12 @@ class SweepFile:
     metric: str
     maximize: bool
     parameters: dict[str, dict[str, Any]]
-    fit_arguments: list[str]
+    command: list[str]
+    """What follows `fit`, with the place of each trial's settings still marked."""
     run_cap: int | None
+    target: float | None
+    notes: list[str]
+    """Where this differs from W&B's server."""
 
     @classmethod
     def read(cls, path: Path) -> "SweepFile":
@@ -32,17 +41,37 @@ class SweepFile:
         if not (isinstance(metric, dict) and isinstance(parameters, dict) and isinstance(command, list)):
             raise UserError(f"{path} is not a sweep. It needs metric, parameters and command, as in conf/sweeps/.")
         method, name, goal = sweep.get("method"), str(metric.get("name")), metric.get("goal", "minimize")
+        cap, target = sweep.get("run_cap"), metric.get("target")
         require(method in ("grid", "random", "bayes"), f"{path}: method", method, "grid, random or bayes")
         require(name.startswith("val/"), f"{path}: the metric", name, "a validation score, such as val/auc")
         require(goal in ("minimize", "maximize"), f"{path}: the goal", goal, "minimize or maximize")
-        require("fit" in command and "${args}" in command, f"{path}: command", command, "a fit that takes ${args}")
+        require(cap is None or (isinstance(cap, int) and cap >= 1), f"{path}: run_cap", cap, "at least 1")
+        require(isinstance(target, int | float | None), f"{path}: the metric's target", target, "a number")
         for setting, choices in parameters.items():
             _check(f"{path}: {setting}", choices, method)
-        arguments = [str(part) for part in command[command.index("fit") + 1 :] if part != "${args}"]
-        return cls(method, name, goal == "maximize", parameters, arguments, sweep.get("run_cap"))
+        unread = [key for key in sweep if key not in KEYS] + [
+            f"metric.{key}" for key in metric if key not in METRIC_KEYS
+        ]
+        notes = ["Bayesian search needs W&B's server, so these settings are drawn at random."] * (method == "bayes")
+        notes += [f"`{key}` is not supported here, and is ignored." for key in unread]
+        return cls(method, name, goal == "maximize", parameters, _after_fit(path, command), cap, target, notes)
+
+    def arguments(self, trial: dict[str, Any], added: list[str]) -> list[str]:
+        """The trial's settings stand where the file has them. The user's own come last, but yield to the trial's."""
+        place = self.command.index(ARGS)
+        before, after = self.command[:place], self.command[place + 1 :]
+        # Of two flags for one setting, the later wins: for W&B, the file's own.
+        named = [part.partition("=")[0] for part in after]
+        return [*before, *after, *added, *(flag for flag in flags_of(trial) if flag.partition("=")[0] not in named)]
+
+    def is_reached_by(self, score: float | None) -> bool:
+        if score is None or self.target is None:
+            return False
+        return score >= self.target if self.maximize else score <= self.target
 
     def trials(self, count: int | None, seed: int) -> list[dict[str, Any]]:
-        count = count or self.run_cap or (MOST_FITS + 1 if self.method == "grid" else DEFAULT_DRAWS)
+        default = MOST_FITS + 1 if self.method == "grid" else DEFAULT_DRAWS
+        count = min(filter(None, [count, self.run_cap]), default=default)
         trials = list(itertools.islice(self._values(random.Random(seed)), min(count, MOST_FITS + 1)))
         if len(trials) > MOST_FITS:
             raise UserError(f"The sweep has over {MOST_FITS:,} fits. Give fewer values, or a smaller --count.")
@@ -52,6 +81,25 @@ class SweepFile:
         if self.method == "grid":
             return itertools.product(*(_listed(choices)[: MOST_FITS + 1] for choices in self.parameters.values()))
         return (tuple(_draw(choices, rng) for choices in self.parameters.values()) for _ in itertools.count())
+
+
+def flags_of(trial: dict[str, Any]) -> tuple[str, ...]:
+    """As W&B's agent spells them, but for a null, which it would spell None."""
+    return tuple(f"--{name}={'null' if value is None else value}" for name, value in trial.items())
+
+
+def _after_fit(path: Path, command: list[Any]) -> list[str]:
+    def from_environment(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise UserError(f"{path}: command has {found[0]}, but {found[1]} is not set.")
+        return os.environ[found[1]]
+
+    parts = [ARGS if part == "${args_no_equals}" else str(part) for part in command]
+    parts = parts[parts.index("fit") + 1 :] if "fit" in parts else []
+    require(parts.count(ARGS) == 1, f"{path}: command", command, f"a fit that takes {ARGS}")
+    if macros := [part for part in parts if part != ARGS and "${" in ENVIRONMENT_MACRO.sub("", part)]:
+        raise UserError(f"{path}: {macros[0]} is not supported after `fit`. Only {ARGS} and ${{envvar:NAME}} are.")
+    return [ENVIRONMENT_MACRO.sub(from_environment, part) for part in parts]
 
 
 def _listed(choices: dict[str, Any]) -> Any:

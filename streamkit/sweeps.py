@@ -1,6 +1,7 @@
 """`lightning sweep`: a W&B sweep file run on this machine, with no account."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from streamkit.jobs import Jobs
 from streamkit.pictures import picture
 from streamkit.run_folder import dated
 from streamkit.spreadsheets import write_csv
-from streamkit.sweep_file import SweepFile
+from streamkit.sweep_file import SweepFile, flags_of
 
 SHOWN_ROWS, MOST_LINES = 20, 8
 
@@ -33,32 +34,31 @@ def sweep(arguments: Sequence[str]) -> None:
     require(options.count is None or options.count >= 1, "--count", options.count, "at least 1")
     path = find_config(options.config[0])
     plan = SweepFile.read(path)
-    if plan.method == "bayes":
-        print("Bayesian search needs W&B's server, so these settings are drawn at random.")
+    for note in plan.notes:
+        print(note)
+    added = [*flags, *(f"--config={name}" for name in options.config[1:])]
     # The file's command turns W&B on, which here only the user's own options may do.
-    common = [*plan.fit_arguments, *flags, *(f"--config={name}" for name in options.config[1:])]
     if not any("wandb" in part.lower() for part in [*options.config[1:], *_logger_flags(flags)]):
-        common.append("--trainer.logger=false")
-    trials = {_flags(trial): trial for trial in plan.trials(options.count, options.seed)}
+        added.append("--trainer.logger=false")
+    trials = {" ".join(flags_of(trial)): trial for trial in plan.trials(options.count, options.seed)}
     folder = options.output or dated(f"{path.stem}_sweep", options.root)
-    outcomes = Jobs(folder, options.processes).run({" ".join(own): [*common, *own] for own in trials})
+    fits = {name: plan.arguments(trial, added) for name, trial in trials.items()}
+    outcomes = Jobs(folder, options.processes).run(fits, lambda own: plan.is_reached_by(own.metrics.get(plan.metric)))
+    if len(outcomes) < len(fits):
+        print(f"{plan.metric} has reached its target of {plan.target}, so the other fits were not started.")
     rows = [
-        trial | {plan.metric: outcome.metrics.get(plan.metric), "run": str(outcome.run or ""), "error": outcome.error}
-        for trial, outcome in zip(trials.values(), outcomes.values(), strict=True)
+        trials[name]
+        | {plan.metric: outcome.metrics.get(plan.metric), "run": str(outcome.run or ""), "error": outcome.error}
+        for name, outcome in outcomes.items()
     ]
-    _report(plan, rows, folder)
-
-
-def _flags(trial: dict[str, Any]) -> tuple[str, ...]:
-    """As W&B's agent spells them, but for a null, which it would spell None."""
-    return tuple(f"--{name}={'null' if value is None else value}" for name, value in trial.items())
+    _report(plan, rows, [outcome.idle_settings for outcome in outcomes.values() if outcome.run], folder)
 
 
 def _logger_flags(flags: list[str]) -> list[str]:
     return [" ".join(flags[n : n + 2]) for n, flag in enumerate(flags) if flag.startswith("--trainer.logger")]
 
 
-def _report(plan: SweepFile, rows: list[dict[str, Any]], folder: Path) -> None:
+def _report(plan: SweepFile, rows: list[dict[str, Any]], idle: list[dict[str, str]], folder: Path) -> None:
     scored = sorted(
         (row for row in rows if row[plan.metric] is not None), key=lambda row: row[plan.metric], reverse=plan.maximize
     )
@@ -70,12 +70,27 @@ def _report(plan: SweepFile, rows: list[dict[str, Any]], folder: Path) -> None:
     del best["report"], best["trainer"]["default_root_dir"]
     (folder / "best.yaml").write_text(yaml.safe_dump(best, sort_keys=False), encoding="utf-8")
     table = pd.DataFrame(scored, range(1, len(scored) + 1))[[*plan.parameters, plan.metric]]
-    _plot(table, plan.metric, folder / "sweep.png")
+    tied = int((table[plan.metric] == table[plan.metric].iloc[0]).sum())
+    _plot(table, plan.metric, folder / "sweep.png", without_effect := _without_effect(table, plan.metric, idle), tied)
     print("", table.head(SHOWN_ROWS).to_string(), *[f"{len(unscored)} fits gave no score."] * bool(unscored), sep="\n")
-    print(f"\nBest: {scored[0]['run']}\nIts config: {folder / 'best.yaml'}\nRun: {folder}")
+    print("", *(f"{name} has no effect here: {why}." for name, why in without_effect.items()), sep="\n")
+    first = "Best" if tied == 1 else f"No one fit is best, as {tied} tie. The first"
+    print(f"{first}: {scored[0]['run']}\nIts config: {folder / 'best.yaml'}\nRun: {folder}")
 
 
-def _plot(table: pd.DataFrame, metric: str, path: Path) -> None:
+def _without_effect(table: pd.DataFrame, metric: str, idle: list[dict[str, str]]) -> dict[str, str]:
+    """The settings that every fit's model calls idle, or that never moved the score where they alone differed."""
+    cells, found = table.drop(columns=metric).map(str), {}
+    for name in cells.columns[cells.nunique() > 1]:
+        alike = table[metric].groupby([cells[other] for other in cells if other != name] or (lambda _: 0))
+        if all(own := [settings.get(re.sub(r"^model(\.init_args)?\.", "", name)) for settings in idle]):
+            found[name] = str(own[0])
+        elif alike.size().max() > 1 and alike.nunique().max() == 1:
+            found[name] = f"fits that differ only in it have the same {metric}"
+    return found
+
+
+def _plot(table: pd.DataFrame, metric: str, path: Path, without_effect: dict[str, str], tied: int) -> None:
     """The metric against each setting. With two settings, a line joins the fits that share the other's value."""
     settings = [name for name in table if name != metric]
     cells = table[settings].map(str)
@@ -90,6 +105,7 @@ def _plot(table: pd.DataFrame, metric: str, path: Path) -> None:
                 for value, own in cells.loc[order].groupby(others[0], sort=False):
                     axes.plot(x[own.index], table[metric][own.index], "o-", label=f" {value}")
                 axes.legend(title=others[0], frameon=False)
-            axes.plot(x.iloc[:1], table[metric].iloc[:1], "k*", markersize=14)
-            axes.set(xlabel=name, ylabel=metric)
+            if name not in without_effect and tied < max(len(table), 2):
+                axes.plot(x.iloc[:tied], table[metric].iloc[:tied], "k*", markersize=14)
+            axes.set(xlabel=name + " (no effect)" * (name in without_effect), ylabel=metric)
             axes.label_outer()

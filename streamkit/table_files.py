@@ -43,14 +43,6 @@ def find_files(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def require_apart(output: Path, source: str | Path | None) -> None:
-    """An output must not replace the data, or join a folder that is read as one table."""
-    if source and output.resolve() in {file.resolve() for file in find_files(Path(source))}:
-        raise UserError(f"--output {output} would overwrite the data. Give another file.")
-    if source and output.resolve().is_relative_to(Path(source).resolve()):
-        raise UserError(f"--output {output} lies in the data's folder, and would be read as data. Give another place.")
-
-
 def common_path(files: Sequence[Path]) -> Path:
     """The one file, or the folder that holds them all."""
     return Path(os.path.commonpath(files))

@@ -1,7 +1,6 @@
 """Users' tables, read into DuckDB as text."""
 
 import re
-import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.delimited import column_key
 from streamkit.errors import UserError
+from streamkit.files import scratch_folder
 from streamkit.formats import FRAME, Frame, header_of, opened
 from streamkit.table_files import PICKLE, columns_in_names, common_path, kind_of
 
@@ -57,8 +57,8 @@ class TextTable:
 def database(**config: str) -> Iterator[DuckDBPyConnection]:
     """A scratch database that never reaches the network and leaves no file behind."""
     with (
-        tempfile.TemporaryDirectory() as spill,
-        duckdb.connect(config={"temp_directory": spill, "autoinstall_known_extensions": False, **config}) as db,
+        scratch_folder() as spill,
+        duckdb.connect(config={"temp_directory": str(spill), "autoinstall_known_extensions": False, **config}) as db,
     ):
         db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         yield db

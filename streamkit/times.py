@@ -64,7 +64,10 @@ def shown_times(times: Sequence[float] | NDArray[np.float64], unit: str) -> Any:
     """Times as users know them: days as dates, in UTC."""
     if unit != DAYS:
         return np.asarray(times)
-    return pd.to_datetime(np.round(np.asarray(times) * 86_400_000).astype(np.int64), unit="ms")
+    parts, days = np.modf(np.asarray(times, float))
+    # From 2059 on, days in float64 no longer hold every microsecond.
+    ticks = np.round(parts * TICKS_A_DAY["us"], 0 if np.abs(days).max(initial=0) < 2**15 else -1)
+    return pd.to_datetime(days.astype(np.int64) * TICKS_A_DAY["us"] + ticks.astype(np.int64), unit="us")
 
 
 def _require_read(

@@ -24,6 +24,7 @@ class Wandb(WandbLogger):
     def __init__(
         self, project: str | None = None, entity: str | None = None, name: str | None = None, group: str | None = None
     ) -> None:
+        _report_no_errors()
         project = project or os.environ.get("WANDB_PROJECT", "tcmbn")
         settings = {"console": "off", "save_code": False, "disable_git": True, "x_disable_stats": True}
         super().__init__(name, project=project, entity=entity, group=group, settings=settings)
@@ -44,9 +45,15 @@ def finish_tracking(trainer: Trainer, metrics: Mapping[str, Any]) -> None:
             logger.experiment.finish()
 
 
+def _report_no_errors() -> None:
+    """W&B's client would also send its makers its errors and its usage."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
+
 def _connect(logger: WandbLogger) -> None:
     import wandb
 
+    _report_no_errors()
     try:
         logger.experiment  # noqa: B018
     except wandb.Error as error:

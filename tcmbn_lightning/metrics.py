@@ -9,13 +9,13 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.histograms import add_counts, bin_edges, read_counts, rounded_down
+from tcmbn_lightning.predicted_sets import predicted_sets, set_scores, set_sums
 
 THRESHOLDS = np.arange(100) / 100
 RANKS = 5, 10
 CALIBRATION_BINS = 20
-# With fewer positives in validation, a label's own best threshold is mostly chance.
-FEWEST_POSITIVES = 20
 Floats = NDArray[np.float64]
 
 
@@ -51,29 +51,25 @@ class LabelScores:
     def best_threshold(self) -> float:
         return float(THRESHOLDS[self.weighted_f1.argmax()])
 
-    @property
-    def label_thresholds(self) -> list[float]:
-        """The best for each label's own F1, or the common one for a rare label."""
-        return np.where(self.support >= FEWEST_POSITIVES, THRESHOLDS[self.f1.argmax(0)], self.best_threshold).tolist()
-
     def summary(self, threshold: float) -> dict[str, float]:
-        at, ranked = _index(threshold), ~np.isnan(self.auc)
-        wrong = self.predicted[at] + self.support - 2 * self.correct[at]
+        """Without a threshold, which is then NaN, there is no F1 and no Hamming loss."""
+        ranked = ~np.isnan(self.auc)
+        wrong = _at(self.predicted - 2 * self.correct, threshold) + self.support
         return {
             "auc": float(np.average(self.auc[ranked], weights=self.support[ranked])) if ranked.any() else np.nan,
-            "f1": float(self.weighted_f1[at]),
+            "f1": float(_at(self.weighted_f1, threshold)),
             "hamming": float(wrong.mean() / max(self.events, 1)),
             "nll": self.nll,
             **self.pooled,
         }
 
     def by_label(self, threshold: float) -> dict[str, Floats]:
-        at = _index(threshold)
+        predicted, correct = _at(self.predicted, threshold), _at(self.correct, threshold)
         return {
             "auc": self.auc,
-            "f1": self.f1[at],
-            "precision": self.correct[at] / np.maximum(self.predicted[at], 1),
-            "recall": self.correct[at] / np.maximum(self.support, 1),
+            "f1": _at(self.f1, threshold),
+            "precision": correct / np.maximum(predicted, 1),
+            "recall": correct / np.maximum(self.support, 1),
         }
 
 
@@ -116,6 +112,7 @@ class NextEventScores(Metric):
 
     Args:
         binned_labels: the number of labels, to count probabilities in bins; or 0, to keep them all.
+        schema: with it, the predicted sets are scored too.
     """
 
     full_state_update = False
@@ -124,12 +121,14 @@ class NextEventScores(Metric):
     total_nll: Tensor
     ranking: Tensor
     calibration: Tensor
-
+    sets: Tensor
     counts: Tensor
     edges: Tensor
 
-    def __init__(self, binned_labels: int = 0) -> None:
+    def __init__(self, binned_labels: int = 0, schema: Schema | None = None) -> None:
         super().__init__(compute_with_cache=False)
+        self._schema = schema
+        self.add_state("sets", torch.zeros(4, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("probabilities", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
         self.register_buffer("edges", torch.from_numpy(bin_edges(THRESHOLDS, binned_labels)), persistent=False)
@@ -147,12 +146,15 @@ class NextEventScores(Metric):
         self.total_nll -= log_prob.sum()
         self.ranking += ranking_sums(probabilities, targets.float())
         self.calibration += calibration_sums(probabilities.float(), targets.float())
+        if self._schema:
+            self.sets += set_sums(predicted_sets(probabilities.float(), self._schema), targets)
 
     def compute(self) -> LabelScores:
         scores = self._from_bins() if len(self.counts) else self._from_events()
         names = [f"{score}_at_{k}" for score in ("recall", "ndcg") for k in RANKS]
         pooled = dict(zip(names, (self.ranking[:-1] / self.ranking[-1]).tolist(), strict=True))
         pooled["calibration_error"] = float(self.calibration.abs().sum()) / max(scores.events * len(scores.auc), 1)
+        pooled |= set_scores(self.sets, max(scores.events, 1)) if self._schema else {}
         return replace(scores, nll=float(self.total_nll) / max(scores.events, 1), pooled=pooled)
 
     def _from_events(self) -> LabelScores:
@@ -166,5 +168,5 @@ class NextEventScores(Metric):
         return LabelScores(int(counts[0].sum()), np.nan, counts[:, 1].sum(1).astype(float), auc, predicted.T, correct.T)
 
 
-def _index(threshold: float) -> int:
-    return int(np.abs(THRESHOLDS - threshold).argmin())
+def _at(by_threshold: Floats, threshold: float) -> Floats:
+    return by_threshold[0] * np.nan if np.isnan(threshold) else by_threshold[np.abs(THRESHOLDS - threshold).argmin()]

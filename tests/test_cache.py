@@ -65,6 +65,14 @@ def test_a_damaged_entry_is_made_again(reads, size):
     assert len(reads) == 2
 
 
+def test_an_entry_with_a_flipped_bit_is_made_again(reads):
+    data = loaded_file("log")
+    rows, stored = as_rows(data), bytearray((entry := next(cache_folder().glob("*.cache"))).read_bytes())
+    stored[stored.index(data.events.times.tobytes()) + 14] ^= 1
+    entry.write_bytes(stored)
+    assert (as_rows(loaded_file("log")), len(reads)) == (rows, 2)
+
+
 def test_a_cache_that_cannot_be_written_costs_only_time(monkeypatch):
     monkeypatch.setenv("TCMBN_CACHE", "log/a.csv/cache")
     assert loaded_file("log").counts()["data/sequences"] == 59

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import pandas as pd
 import pytest
 import torch
 
+from streamkit.archives import read_archive, write_archive
+from streamkit.errors import UserError
 from tcmbn_lightning import TCMBN, EventsData, load
 from tests.helpers import ROOT, quiet_trainer, small_table
 
@@ -78,6 +81,48 @@ def test_resuming_on_other_data_forgets_the_old_best(past_its_best, lightning):
     small_table(seed=1).to_csv("other.csv")
     resumed = lightning("fit", "--ckpt_path", past_its_best.folder / "last.ckpt", "--data.path", "other.csv")
     assert resumed.metrics["fit/best_epoch"] > past_its_best.metrics["fit/epochs_run"]
+
+
+def test_a_last_checkpoint_resumes_beside_a_damaged_best_one(past_its_best, lightning):
+    os.truncate(past_its_best.folder / "best.ckpt", 3000)
+    resumed = lightning("fit", "--ckpt_path", past_its_best.folder / "last.ckpt")
+    assert ("sought anew" in resumed.out, resumed.metrics["fit/epochs_run"] > 2) == (True, True)
+
+
+def test_resuming_on_data_that_lacks_a_label_keeps_q(table):
+    quiet = quiet_trainer(max_epochs=1)
+    quiet.fit(TCMBN(components=2, knowledge_weight=0.1), EventsData(table))
+    quiet.save_checkpoint("first.ckpt")
+    for fewer in (small_table().replace("coin-003", "coin-002"), small_table().query("label != 'coin-003'")):
+        model = TCMBN(components=2, knowledge_weight=0.1)
+        quiet_trainer(max_epochs=2).fit(model, EventsData(fewer), ckpt_path="first.ckpt")
+        assert (model.schema.q, model.knowledge.q.tolist()) == ({"action": 1, "coin": 1}, [1, 1])
+
+
+def test_a_flipped_bit_is_refused_or_changes_nothing():
+    write_archive(path := Path("small.ckpt"), {"weights": (weights := torch.arange(40.0)), "format_version": 1})
+    whole, refused = path.read_bytes(), 0
+    for place, byte in enumerate(whole):
+        path.write_bytes(
+            whole[:place] + bytes([byte ^ (16 if place % 2 else 1 << place // 2 % 8)]) + whole[place + 1 :]
+        )
+        if (found := read_archive(path)) is None:
+            refused += 1
+        else:
+            assert (found["weights"].tolist(), found["format_version"]) == (weights.tolist(), 1)
+    assert refused > weights.nbytes
+
+
+def test_every_way_to_load_refuses_flipped_weights(fit, lightning, table):
+    best = fit().folder / "best.ckpt"
+    stored = bytearray(best.read_bytes())
+    stored[stored.index(weights(best)["head.to_means.bias"].numpy().tobytes()) + 2] ^= 64
+    best.write_bytes(stored)
+    assert "damaged" in lightning("predict", "--ckpt_path", best, "--output=next.csv").err
+    with_trainer = partial(quiet_trainer().test, TCMBN(components=4), EventsData(table))
+    for read in (load, TCMBN.load_from_checkpoint, with_trainer):
+        with pytest.raises(UserError, match="damaged"):
+            read(best)
 
 
 def test_model_settings_that_differ_from_the_checkpoints_are_never_dropped_silently(fit, lightning):
@@ -151,7 +196,7 @@ def test_a_checkpoint_that_cannot_be_used_gets_a_plain_message_and_runs_nothing(
         "newer": "format 99",
         "foreign": "not written by this program",
         "pickled": "not a checkpoint",
-        "planted": "No model or no data is chosen",
+        "planted": "Add --model planted.Model",
     }
     for name, message in messages.items():
         run = lightning("test", "--ckpt_path", f"{name}.ckpt")

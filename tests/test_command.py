@@ -11,6 +11,7 @@ import torch
 import yaml
 
 from streamkit.checkpoints import read_checkpoint
+from streamkit.command import run
 from tests.helpers import ROOT, small_table
 
 FIXED_FIGURES = {
@@ -179,3 +180,23 @@ def test_a_data_folder_that_is_set_but_missing_is_an_error(lightning, monkeypatc
     monkeypatch.setenv("TCMBN_DATA", "nowhere")
     run = lightning("fit", "--config", "tcmbn_defi")
     assert (run.status, "TCMBN_DATA is nowhere" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "shown", "most_lines"),
+    [
+        ("fit", ["--data.path", "--data.entity", "--data.modes", "--trainer.max_epochs", "--ckpt_path"], 65),
+        ("fit --config events", ["--data.labels", "--model.label_dropout"], 65),
+        ("fit --config tcmbn_hm --config models/gru_cp", ["--data.replicate", "--data.window", "--model.width"], 65),
+        ("fit --config tensor", ["--data.value", "--model.rank"], 65),
+        ("predict", ["--output", "--top_k", "--data.path"], 12),
+        ("graph", ["--positions", "--binary"], 20),
+    ],
+)
+def test_help_has_the_settings_that_users_need_first(capsys, monkeypatch, line, shown, most_lines):
+    monkeypatch.setenv("COLUMNS", "120")
+    with pytest.raises(SystemExit, match="0"):
+        run([*line.split(), "--help"])
+    lines = capsys.readouterr().out.splitlines()
+    assert set(shown) <= {own.split()[0] for own in lines if own}
+    assert len(lines) <= most_lines

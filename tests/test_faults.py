@@ -3,15 +3,20 @@
 import os
 import resource
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
+import torch
 from lightning import Callback
 
 from streamkit import best_and_last, cache
+from streamkit.archives import write_archive
+from streamkit.files import scratch_folder
 from streamkit.jobs import Jobs
-from tests.helpers import small_table
+from tests.helpers import loaded_file, small_table
 from tests.tensors.helpers import waves
 
 EVENTS = "--config=events", "--data.path=events.csv", "--trainer.max_epochs=4"
@@ -93,3 +98,35 @@ def test_a_size_past_the_limit_is_refused_by_name(fit, monkeypatch, option, name
     monkeypatch.setattr("tcmbn_lightning.data.module.MAX_STEP_CELLS", 1000)
     done = fit(option)
     assert (done.status, f"Lower {named}" in done.err) == (2, True)
+
+
+def test_sigterm_ends_with_status_143_and_the_command_that_resumes(lightning, table):
+    command = [sys.executable, "-um", "streamkit", "fit", *EVENTS, "--trainer.max_epochs=1000", "--model.patience=1000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert any("epoch 1" in line for line in process.stdout)
+        process.terminate()
+        said = process.stdout.read()
+    assert process.returncode == 143
+    assert lightning(*said.split("To resume: lightning ")[1].split(), "--trainer.max_time=00:00:00:00").status == 0
+
+
+def test_rows_that_a_killed_reader_left_are_removed_by_the_next_but_a_living_ones_stay(monkeypatch, table, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    script = f"""import os, pathlib, streamkit.tables as tables
+with tables.database() as db, tables.opened(db, pathlib.Path({str(table)!r}), []): os.kill(os.getpid(), 9)"""
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    with scratch_folder() as living:
+        subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(temporary)})
+        assert "coin-000" in next(temporary.rglob("*.csv")).read_text()
+        loaded_file(table)
+        assert list(temporary.iterdir()) == [living.parent]
+    assert not list(temporary.iterdir())
+
+
+def test_a_disk_that_fills_within_a_checkpoint_is_named(monkeypatch):
+    if not Path("/dev/full").exists():
+        pytest.skip("needs /dev/full")
+    monkeypatch.setattr(Path, "open", lambda _, mode: open("/dev/full", mode))  # noqa: SIM115
+    with pytest.raises(OSError, match="No space left"):
+        write_archive(Path("large.ckpt"), torch.zeros(100_000))
+    assert not os.listdir()

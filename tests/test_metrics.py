@@ -69,7 +69,7 @@ def test_batches_pool_to_the_whole():
     assert replace(metric.compute(), pooled={}).summary(0.4) == pytest.approx(whole.summary(0.4))
 
 
-def test_ranking_calibration_and_each_labels_threshold_equal_scikit_learns():
+def test_ranking_and_calibration_equal_scikit_learns():
     p = torch.rand(300, 12) * torch.tensor([1.0] * 11 + [0.1])
     y, metric = (p**2).bernoulli(), NextEventScores()
     for part in torch.arange(300).split(70):
@@ -81,8 +81,6 @@ def test_ranking_calibration_and_each_labels_threshold_equal_scikit_learns():
         recalls = [row[np.argsort(-own)[:k]].sum() / row.sum() for row, own in zip(y[held], p[held], strict=True)]
         figures |= {f"ndcg_at_{k}": ndcg_score(y[held], p[held], k=k), f"recall_at_{k}": np.mean(recalls)}
     assert scores.pooled == pytest.approx(figures, abs=1e-5)
-    best = np.argmax([f1_score(y, p > t / 100, average=None, zero_division=0) for t in range(100)], axis=0) / 100
-    assert scores.label_thresholds == [*best[:11], scores.best_threshold]
 
 
 def test_personal_frequency_counts_each_entitys_own_past():

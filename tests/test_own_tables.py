@@ -110,8 +110,8 @@ def test_each_columns_separator_is_remembered(lightning):
     assert (again.metrics["test/nll"], run.metrics["data/labels"]) == (run.metrics["test/nll"], 4)
     assert lightning(*fit, "--data.label_separator", "|").metrics["data/labels"] == 5
     whole = lightning("test", "--ckpt_path", run.folder / "best.ckpt", "--data.split_by", "Test")
-    assert "events that it was trained on may be scored" in whole.out
-    assert pd.read_csv(whole.folder / "test_labels.csv").support.max() == 19
+    assert "not scored: 15 events that the model was trained or chosen on" in whole.out
+    assert pd.read_csv(whole.folder / "test_labels.csv").support.max() == 4
 
 
 def test_a_list_of_objects_gives_a_named_field_and_is_never_taken_whole():

@@ -2,15 +2,17 @@
 
 import csv
 import itertools
+import uuid
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 import torch
 
 from streamkit.errors import UserError
-from tcmbn_lightning import TCMBN, fit, load
-from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning import TCMBN, GlobalFrequencyModel, fit, load
 from tcmbn_lightning.prediction import forecasts
 from tests.helpers import ROOT, loaded_file, small_table, write_files
 
@@ -36,13 +38,15 @@ def test_a_prediction_is_what_scoring_gives_once_the_event_has_come(predictor):
     (batch,) = data.test_dataloader()
     entities = data.events.entities[np.searchsorted(data.events.starts, batch.windows[:, 0])]
     found = predictor.predict(frame[~is_last]).pivot(index="entity", columns="label", values="probability")
-    np.testing.assert_allclose(found.loc[entities, predictor.labels], predictor.model(batch).mean.detach(), atol=1e-6)
+    np.testing.assert_allclose(
+        found.loc[entities.astype(int), predictor.labels], predictor.model(batch).mean.detach(), atol=1e-6
+    )
 
 
 def test_chunks_a_reload_and_the_command_change_nothing(predictor, lightning, monkeypatch):
     frame = orders(30, seed=2)
     frame.to_csv("new.csv")
-    expected = predictor.predict(frame)
+    expected = predictor.predict(frame).astype({"entity": "str"})
     predictor.save("model.ckpt")
     pd.testing.assert_frame_equal(load("model.ckpt").predict("new.csv"), expected, check_exact=True)
     monkeypatch.setattr(forecasts, "EVALUATION_EVENTS", 7)
@@ -62,13 +66,6 @@ def test_each_entity_gets_one_label_of_each_group_and_its_top_k(predictor):
     assert sorted(rows.index[rows.predicted]) == sorted(rows.groupby(["entity", groups]).probability.idxmax())
     top = rows.sort_values("probability", ascending=False).groupby("entity").head(2).sort_index()
     pd.testing.assert_frame_equal(predictor.predict(frame, top_k=2), top.reset_index(drop=True))
-
-
-def test_labels_outside_a_group_have_their_own_thresholds():
-    schema = Schema(list("abcde"), ["g", None, "g", None, "g"], {"g": 2}, "days", 1.0)
-    chances = np.array([[0.1, 0.3, 0.05, 0.3, 0.2]], "f")
-    decided = forecasts.decide(chances, np.argsort(-chances), [0.9, 0.2, 0.0, 0.4, 0.9], schema)
-    assert decided.tolist() == [[True, True, False, False, True]]
 
 
 def test_new_entities_of_one_event_are_served_and_unknown_labels_reported(predictor):
@@ -96,7 +93,9 @@ def test_joint_answers_equal_enumeration(predictor):
     assert best.probability.tolist() == pytest.approx(chances.max(0))
     met = chances * (sets[:, :1] & ~sets[:, 1:2])
     found = predictor.given(frame, names[0], [names[1]]).pivot(index="entity", columns="label", values="probability")
-    np.testing.assert_allclose(found.loc[entities, names[2:]], (met / met.sum(0)).T @ sets[:, 2:], atol=1e-5)
+    np.testing.assert_allclose(
+        found.loc[entities.astype(int), names[2:]], (met / met.sum(0)).T @ sets[:, 2:], atol=1e-5
+    )
     with pytest.raises(UserError, match=r"no label 'coin-2'\. The nearest are 'coin-002'"):
         predictor.given(frame, "coin-2")
 
@@ -118,7 +117,7 @@ def test_a_drawn_event_is_the_history_of_the_next():
     entity, time = np.divmod(np.arange(1500), 10)
     frame = pd.DataFrame({"entity": entity, "time": time, "label": (entity + time) % 5})
     futures = fit(frame, max_epochs=6, verbose=False).sample_futures(frame[:3], steps=4, samples=50)
-    assert futures.groupby("step").label.agg(lambda labels: labels.mode()[0]).tolist() == list("3401")
+    assert futures.groupby("step").label.agg(lambda labels: labels.mode()[0]).tolist() == [3, 4, 0, 1]
     assert futures.groupby("step").time.median().tolist() == pytest.approx([3, 4, 5, 6], abs=0.2)
 
 
@@ -129,3 +128,56 @@ def test_a_released_checkpoint_predicts_and_the_data_is_never_overwritten(lightn
     assert lightning(*stored, "--output", "next.csv", "--top_k", 1).status == 0
     assert sorted(pd.read_csv("next.csv").entity) == sorted(events.entity.unique())
     assert "would overwrite" in lightning(*stored, "--output", "events/all.csv").err
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "asked", "output", "said"),
+    [
+        ("log/a.csv", "new/b.csv", "log/a.csv", "would overwrite"),
+        ("log/a.csv", "new/b.csv", "link/a.csv", "would overwrite"),
+        ("log/a.csv", "new/b.csv", "copy.csv", "would overwrite data: it has entity, time, label"),
+        ("log", "new/b.csv", "log/deep/next.csv", "would be read as data"),
+        ("log/*.csv", "new/b.csv", "log/next.csv", "would be read as data"),
+        ("log/a.csv", "new/**/*.csv", "new/deep/next.csv", "would be read as data"),
+        ("log/*.csv", "new/*.csv", "new/next.parquet", ""),
+        ("log/*.csv", "new/*.csv", "log/deep/next.csv", ""),
+    ],
+)
+def test_an_output_neither_replaces_nor_joins_any_data(lightning, trained_on, asked, output, said):
+    write_files(dict.fromkeys(files := ["log/a.csv", "new/b.csv", "copy.csv"], text := small_table(12).to_csv()))
+    Path("link").symlink_to("log")
+    fit(trained_on, GlobalFrequencyModel(), max_epochs=1, verbose=False).save("model.ckpt")
+    for _ in range(2):
+        done = lightning("predict", "--ckpt_path=model.ckpt", "--data.path", asked, "--output", output)
+        assert (done.status, said in done.err) == (2 * bool(said), True), done.err
+    assert {Path(file).read_text() for file in files} == {text}
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        lambda numbers: numbers + 2**60,
+        lambda numbers: numbers.astype("Int32"),
+        lambda numbers: numbers.astype("category"),
+        lambda numbers: numbers.astype(object),
+        lambda numbers: numbers + 0.5,
+        lambda numbers: numbers.map(lambda number: uuid.UUID(int=number)),
+        lambda numbers: numbers.map("{:03}".format),
+    ],
+)
+def test_ids_and_labels_come_back_as_the_frame_has_them(ids):
+    frame = small_table(12)
+    frame = frame.assign(entity=ids(frame.entity), label=ids(pd.Series(pd.factorize(frame.label)[0])))
+    predictor = fit(frame, GlobalFrequencyModel(), max_epochs=1, verbose=False)
+    futures = predictor.sample_futures(frame, samples=9)
+    assert futures.label.isna().any()
+    for rows in (predictor.predict(frame), predictor.given(frame, frame.label[0]), futures.dropna()):
+        assert len(rows.merge(frame[["entity"]].drop_duplicates()).merge(frame[["label"]].drop_duplicates())) == len(
+            rows
+        )
+    sets = predictor.most_likely_sets(frame.set_index("entity"))
+    assert (set(sets.entity), set(sets.labels.explode()) <= set(frame.label)) == (set(frame.entity), True)
+
+
+def test_a_polars_frames_whole_numbers_stay_so(predictor):
+    assert predictor.predict(polars.from_pandas(orders(3))).entity.dtype == "int64"

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tcmbn_lightning.report import comparison
+from tcmbn_lightning.report import comparison, sections
 from tcmbn_lightning.report.comparison import Predictions, auc_influences, gain_interval
 from tests.helpers import small_table
 from tests.tensors.helpers import waves
@@ -113,3 +113,11 @@ def test_a_tensors_report_sets_it_beside_the_last_value(lightning):
     changes = frame.groupby(["site", "sensor"]).value.diff()[frame.time >= frame.time.iloc[len(frame) // 2]]
     assert f"against {np.sqrt((changes**2).mean()):.4g} from repeating" in page
     assert (page.count("<img"), "&lt;img src=x" in page) == (2, True)
+
+
+def test_the_learning_curves_go_on_past_the_best_epoch(fit, lightning, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(sections, "_draw_history", lambda history, *_: drawn.append(history.epoch.tolist()))
+    run = fit("--model.patience=2", "--model.learning_rate=0.05", "--report=true", epochs=100)
+    lightning("test", "--ckpt_path", run.folder / "best.ckpt", "--report=true")
+    assert drawn == [list(range(1, run.metrics["fit/best_epoch"] + 3))] * 2

@@ -10,11 +10,13 @@ import pytest
 import yaml
 from lightning import Callback
 
+from streamkit import jobs
 from streamkit.configs import shipped_configs
 from streamkit.errors import UserError
 from streamkit.jobs import Jobs
 from streamkit.sweep_file import SweepFile
 from tests.helpers import small_table
+from tests.tensors.helpers import waves
 
 SWEEP = shipped_configs()["sweeps/lambda_components"]
 
@@ -60,6 +62,59 @@ def test_a_fit_is_reused_only_while_its_config_and_data_stand_and_failures_stay_
     assert not again().reused
 
 
+def test_a_setting_without_effect_is_named_and_wins_nothing(lightning):
+    small_table().drop(columns="group").to_csv("plain.csv")
+    parameters = {"model.knowledge_weight": {"values": [0, 0.1]}, "data.cache": {"values": [True, False]}}
+    done = lightning(
+        "sweep", "--config", sweep_with(parameters=parameters), "--data.path=plain.csv", "--trainer.max_epochs=1"
+    )
+    for said in (
+        "model.knowledge_weight has no effect here: the data has no group",
+        "data.cache has no effect here: fits that differ only in it",
+        "No one fit is best, as 4 tie",
+    ):
+        assert said in done.out
+
+
+def test_a_sweep_ends_at_its_target_and_names_what_it_ignores(lightning, table):
+    changes = {"metric": {"name": "val/nll", "target": 99}, "early_terminate": {"type": "hyperband"}}
+    done = lightning(
+        "sweep", "--config", sweep_with(**changes), "--processes=1", "--data.path", table, "--trainer.max_epochs=1"
+    )
+    assert len(pd.read_csv(done.folder / "ranking.csv")) == 1
+    assert all(said in done.out for said in ("reached its target", "`early_terminate` is not supported"))
+
+
+def test_the_command_and_the_cap_are_read_as_by_wandb(monkeypatch):
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command
+
+    monkeypatch.setenv("SHOP", "north")
+    command = ["fit", "--data.path=${envvar:SHOP}/${envvar:SHOP}.csv", "${args}", "--b=1"]
+    plan = SweepFile.read(sweep_with(command=command, run_cap=3))
+    assert plan.arguments({"a": 2, "b": 3}, []) == [create_sweep_command(command)[1], "--b=1", "--a=2"]
+    assert [len(plan.trials(count, 0)) for count in (None, 2, 9)] == [3, 2, 3]
+
+
+def test_fits_run_where_processes_cannot_fork_and_on_the_cpu_beside_gpus(monkeypatch):
+    monkeypatch.setattr(jobs, "get_all_start_methods", lambda: ["spawn"])
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    waves(times=9).to_csv("waves.csv")
+    fit = ["--config=tensor", "--data.path=waves.csv", "--data.modes=[site, sensor]"]
+    outcome = Jobs(Path("out")).run({"tensor": fit})["tensor"]
+    assert (outcome.error, outcome.metrics["data/entries"]) == ("", 54)
+    assert yaml.safe_load((outcome.run / "config.yaml").read_text())["trainer"]["devices"] == 1
+
+
+def test_fits_on_gpus_share_out_the_visible_ones(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("lightning.pytorch.accelerators.cuda.num_cuda_devices", lambda: 2)
+    monkeypatch.setattr("lightning.fabric.accelerators.cuda.num_cuda_devices", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    found = [jobs._gpus_for(["--config=tcmbn_defi", *more]) for more in ([], ["--trainer.accelerator=cpu"])]
+    assert found == [["5", "7"], []]
+
+
 def test_random_draws_keep_to_their_ranges():
     parameters = {
         "rate": {"min": "1e-4", "max": 1, "distribution": "log_uniform_values"},
@@ -80,6 +135,8 @@ def test_random_draws_keep_to_their_ranges():
         ({"parameters": {"model.dropout": {"min": 0.0, "max": 0.5}}}, "model.dropout must be a list of values"),
         ({"parameters": {"model.dropout": [0, 0.5]}}, "model.dropout must be"),
         ({"parameters": {"model.width": {"min": 1, "max": 10**9}}}, "over 10,000 fits"),
+        ({"command": ["fit", "${args}", "${args_json}"]}, "args_json} is not supported"),
+        ({"command": ["fit", "${args}", "--data.path=${envvar:NOT_THERE}"]}, "NOT_THERE is not set"),
         ({"command": None}, "is not a sweep"),
     ],
 )
@@ -94,9 +151,10 @@ def test_the_agents_own_command_and_environment_give_a_run_without_ids(lightning
 
     for name in ("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
-    settings = {"MODE": "offline", "ERROR_REPORTING": "false", "SWEEP_ID": "s", "RUN_ID": "", "SWEEP_PARAM_PATH": ""}
+    settings = {"MODE": "offline", "ERROR_REPORTING": "", "SWEEP_ID": "s", "RUN_ID": "", "SWEEP_PARAM_PATH": ""}
     for name, value in settings.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
     sweep, started = yaml.safe_load(SWEEP.read_text()), []
     monkeypatch.setattr(wandb_agent, "AgentProcess", lambda **process: started.append(process) or Callback())
     agent = object.__new__(wandb_agent.Agent)
@@ -111,6 +169,7 @@ def test_the_agents_own_command_and_environment_give_a_run_without_ids(lightning
         done = lightning(*started[0]["command"][2:], "--data.path=events.csv", "--trainer.max_epochs=2")
     finally:
         wandb.teardown()
+    assert not wandb.env.error_reporting_enabled()
     assert lightning("fit", "--config", done.folder / "config.yaml", "--trainer.logger=false").scores == done.scores
     (run,) = Path("wandb").glob("offline-run-*-run1")
     sent = b"".join(file.read_bytes() for file in run.rglob("*") if file.is_file())

@@ -27,7 +27,7 @@ class Anomalies(Callback):
         for entry in above[np.argsort(-scores[above])[:KEPT]]:
             row, time, _, codes, value = entries.records[entry].item()
             found = {"anomaly": float(scores[entry]), "row": row + 1}
-            if pl_module.given.keep_history:
+            if pl_module.state.settings.keep_history:
                 objects = {mode: names[code] for (mode, names), code in zip(entries.names.items(), codes, strict=True)}
                 forecast = {"mean": float(answers.means[entry]), "std": float(answers.stds[entry])}
                 found |= {"objects": objects, "time": time, "value": value, **forecast}

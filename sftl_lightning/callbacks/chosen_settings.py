@@ -41,8 +41,8 @@ def _describe(state: Decomposition, data: Any) -> list[str]:
         lines.append(f"  values are scaled for each {' and '.join(state.scaling.modes)}")
     if data.start == len(data.spool):
         lines.append("  the checkpoint has already learned all of this data")
-    elif np.isfinite(state.intervals.time):
-        (time,) = shown_times([state.intervals.time], state.time_unit)
+    elif np.isfinite(state.latest.time):
+        (time,) = shown_times([state.latest.time], state.time_unit)
         lines.append(f"  continuing from {time}, after {state.posterior.entry_count:,} entries")
     elif settings.tuning_passes and not state.tuned_on:
         lines.append(f"  {TOO_FEW}")

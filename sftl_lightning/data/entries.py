@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas.util import hash_array
 
 from streamkit.delimited import column_key
 from streamkit.errors import UserError
@@ -74,6 +75,13 @@ class Entries:
         """The mode's objects that occur here, and each entry's place among them."""
         codes, places = np.unique(self.records["codes"][:, list(self.names).index(mode)], return_inverse=True)
         return self.names[mode][codes], places
+
+    def series(self) -> NDArray[np.uint64]:
+        """For each entry, a checksum of its objects' names that is the same in every table."""
+        checksums = np.zeros(len(self), np.uint64)
+        for names, places in map(self.objects, sorted(self.names)):
+            checksums = hash_array(checksums ^ hash_array(names, categorize=False)[places])
+        return checksums
 
     def name_row(self, entry: int) -> str:
         return f"{self.origin}, data row {self.records['row'][entry] + 1}"

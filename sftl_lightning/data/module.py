@@ -82,6 +82,7 @@ class TensorData(StreamData):
         """Where training starts. A run that resumes on the same data moves this on."""
         self.is_simulation = name == "simulation" and not path
         self._left_out: Counter[str] = Counter()
+        self.notes: list[str] = []
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "spool"):
@@ -111,6 +112,16 @@ class TensorData(StreamData):
     def transfer_batch_to_device(self, step: Step, *_: object) -> Step:
         """A timestamp is too small for a GPU."""
         return step
+
+    def batch_counts(self, command: str) -> dict[str, int]:
+        splits = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}[command]
+        loaders = self.train_dataloader, self.test_dataloader, self.test_dataloader
+        return {split.name.lower(): len(loaders[split]()) for split in splits if self.spool.split_sizes[split]}
+
+    def chunks(self) -> Iterator[Entries]:
+        """Those that training has yet to read."""
+        for step in self.train_dataloader():
+            yield step.entries
 
     def head(self, size: int) -> Entries:
         return self.spool.read(0, self.spool.timestamp_end(size - 1))
@@ -142,7 +153,7 @@ class TensorData(StreamData):
                 )
         if self.is_simulation:
             lines.append("These entries are simulated. The test values are the true ones, without noise.")
-        return [f"Data: {self.edition}, from {spool.origin}", *(f"  {line}" for line in lines)]
+        return [f"Data: {self.edition}, from {spool.origin}", *(f"  {line}" for line in lines + self.notes)]
 
     def _read(self) -> None:
         name, fold = self.hparams["name"], self.hparams["fold"]

@@ -24,16 +24,18 @@ def tucker_form(ranks: Sequence[int], variance: float) -> Form:
 
 
 def refresh_core(form: Form, variance: float) -> None:
-    """Work out the core's moments from all the evidence so far."""
+    """Work out the core's moments from all the evidence so far. They are NaN where that has overflowed."""
     ranks = tuple(form.first.sizes)
     places = _packed_places(ranks)
     precision, natural = form.second.evidence[places], form.first.evidence.reshape(ranks).copy()
     precision[np.diag_indices_from(precision)] += 1 / variance
     natural[(np.arange(min(ranks)),) * len(ranks)] += 1 / variance
     with one_blas_thread():
-        cholesky, _ = lapack.dpotrf(precision.T, overwrite_a=True)
+        cholesky, failed = lapack.dpotrf(precision.T, overwrite_a=True)
         mean, _ = lapack.dpotrs(cholesky, natural.ravel())
         upper, _ = lapack.dpotri(cholesky, overwrite_c=True)
+    if failed:
+        mean[:] = np.nan
     # `places` is symmetric, so twice the upper triangle stands for the whole covariance.
     upper[np.diag_indices_from(upper)] /= 2
     _unfold(form.first, mean)

@@ -75,6 +75,14 @@ class Intervals:
         spread = np.sqrt(variances + self._timeline.noises[rows])
         return spread * self._timeline.widths[rows] * self.stretch.at(times - self.time)
 
+    @property
+    def timestamps(self) -> int:
+        return self._length
+
+    def forget_history(self) -> None:
+        latest = Timeline._make(column[self._length - 1 : self._length].copy() for column in self._timeline)
+        self._keep_history, self._timeline, self._length = False, latest, 1
+
     def state_dict(self) -> dict[str, Any]:
         timeline = {name: column[: self._length] for name, column in self._timeline._asdict().items()}
         return {"stretch": self.stretch._asdict(), "timeline": timeline, "entry_count": self._entry_count}

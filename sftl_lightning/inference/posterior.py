@@ -1,6 +1,7 @@
 """The running posterior: the arrays that the loops work on, and the calls that drive them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,17 @@ from sftl_lightning.inference.smoothing import Chain, Queries, smooth
 # Inverting the core's precision costs as much as several timestamps, and a static core soon settles. So its evidence
 # is added at every timestamp, but its moments are refreshed only once the entries have grown by this share.
 CORE_GROWTH = 1 / 16
+# A history is stored in blocks, so that loading can free each as it goes.
+BLOCK_BYTES = 2**26
+# Of a standardised factor. Past it, a product of the modes' squares could overflow.
+LARGEST_FACTOR = 1e15
 
 
 class Posterior:
     """Over the factors, the noise and Tucker's core. `settings` is a `Settings` that leaves nothing open."""
 
-    def __init__(self, settings: Any, modes: int) -> None:
-        self.settings = settings
+    def __init__(self, settings: Any, modes: int, most_steps: int | None = None) -> None:
+        self.settings, self._most_steps = settings, most_steps
         self.modes, self.ranks = modes, settings.by_mode("rank", modes)
         self.rank, tucker = int(self.ranks.max()), settings.form == "tucker"
         self.form = tucker_form(self.ranks.tolist(), self.settings.core_variance) if tucker else cp_form(self.rank)
@@ -56,7 +61,10 @@ class Posterior:
         """Filter whole timestamps. The chunk that comes back has each entry's forecast."""
         chunk = Chunk(times, objects, values + self.settings.level, learned, *np.empty((3, len(times))))
         if self.settings.keep_history:
-            self.history = with_room(self.history, self.step_count, objects.size)
+            steps = objects.size
+            if self._most_steps and self.step_count + steps > max(len(self.history.times), self._most_steps // 2):
+                steps = len(np.unique(times[:, None] + 1j * objects))
+            self.history = with_room(self.history, self.step_count, steps, self._most_steps)
         most = int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))
         seats = min(most * self.modes, self.object_count)
         slots = Slots.of(seats, most, self.modes, self.rank, self._size, self._width)
@@ -64,6 +72,16 @@ class Posterior:
         for part in self._parts(chunk):
             self.step_count = filter_chunk(*state, self.history, self.step_count, part, slots, scratch)
         return chunk._replace(values=values, means=chunk.means - self.settings.level)
+
+    def is_sound(self, numbers: Indices) -> bool:
+        """Whether these objects, the noise and the core can still give finite answers."""
+        parts = self.objects.states[numbers, -1], self.form.first.unfolded, np.sqrt(self.noise)
+        return all((np.abs(part) < LARGEST_FACTOR).all() for part in parts)
+
+    def forget_history(self) -> None:
+        self.settings = replace(self.settings, keep_history=False)
+        self.history, self.step_count = History._make(column[:0].copy() for column in self.history), 0
+        self.objects = self.objects._replace(latest=np.zeros_like(self.objects.latest))
 
     def factor_moments(self, of: Objects, numbers: Indices, times: Floats, spread: bool = True) -> Floats:
         """A packed row for each number and time."""
@@ -100,11 +118,17 @@ class Posterior:
 
     def state_dict(self) -> dict[str, Any]:
         cores = {"first": self.form.first, "second": self.form.second}
+        size = BLOCK_BYTES // (8 * self._width)
+        blocks = [
+            {name: rows[: self.step_count][start : start + size] for name, rows in self.history._asdict().items()}
+            for start in range(0, max(self.step_count, 1), size)
+        ]
         return {
             "objects": {
                 name: rows[: self.object_count] for name, rows in self.objects._asdict().items() if name != "slots"
             },
-            "history": {name: rows[: self.step_count] for name, rows in self.history._asdict().items()},
+            "history": blocks[0],
+            "later_history": blocks[1:],
             "core": {name: {"unfolded": core.unfolded, "evidence": core.evidence} for name, core in cores.items()},
             "noise": self.noise,
             "entry_count": self.entry_count,
@@ -112,12 +136,22 @@ class Posterior:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The loops check no bounds, so whatever would send them out of their arrays raises `ValueError` here."""
+        """The loops check no bounds, so whatever would send them out of their arrays raises `ValueError` here.
+
+        The history's blocks are taken out of `state`.
+        """
         objects = Objects(**state["objects"], slots=np.zeros_like(state["objects"]["modes"]))
-        self.objects, self.history = like(self.objects, objects), like(self.history, History(**state["history"]))
-        self.object_count, self.step_count = len(self.objects.modes), len(self.history.times)
+        self.objects, self.object_count = like(self.objects, objects), len(objects.modes)
+        blocks = [state.pop("history"), *state.pop("later_history", [])]
+        self.history = with_room(self.history, 0, sum(len(block["times"]) for block in blocks), self._most_steps)
+        while blocks:
+            block = like(self.history, History(**blocks.pop(0)))
+            self.history, self.step_count = (
+                appended(self.history, self.step_count, block),
+                self.step_count + len(block.times),
+            )
         check_range(self.objects.modes, self.modes)
-        for links in (self.objects.latest, self.history.previous):
+        for links in (self.objects.latest, self.history.previous[: self.step_count]):
             check_range(links, max(self.step_count, 1))
         if self.settings.keep_history:
             check_range(self.objects.steps, self.step_count + 1)

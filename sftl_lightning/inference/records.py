@@ -32,12 +32,19 @@ class History(NamedTuple):
 Rows = TypeVar("Rows", bound=NamedTuple)
 
 
-def with_room(rows: Rows, used: int, more: int) -> Rows:
-    """The same record, or a copy with room for `more` rows after those in use."""
+def with_room(rows: Rows, used: int, more: int, most: int | None = None) -> Rows:
+    """The same record, or a copy with room for `more` rows after those in use.
+
+    Args:
+        most: rows that fit in memory. No more than half as many are ever copied, so the two copies fit too.
+    """
     if used + more <= len(rows[0]):
         return rows
+    size = 2 * used + more
+    if most and size > most // 2:
+        size = max(used + more, most // 2 if used + more <= most // 2 else most)
     # Zeros take no memory until they are written.
-    larger = rows._make(np.zeros((2 * used + more, *column.shape[1:]), column.dtype) for column in rows)
+    larger = rows._make(np.zeros((size, *column.shape[1:]), column.dtype) for column in rows)
     for new, old in zip(larger, rows, strict=True):
         new[:used] = old[:used]
     return larger
@@ -60,5 +67,5 @@ def like(empty: Rows, rows: Rows) -> Rows:
 
 
 def check_range(indices: Indices, count: int) -> None:
-    if ((indices < 0) | (indices >= count)).any():
+    if len(indices) and not 0 <= indices.min() <= indices.max() < count:
         raise ValueError(f"An index is not from 0 to {count - 1}.")

@@ -26,13 +26,16 @@ class Scoring(Callback):
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
         events, labels = data.events.predicted(Split.TEST if stage == "test" else Split.VAL), len(data.schema.labels)
-        binned = labels if len(events) * labels > MOST_EXACT_CELLS else 0
-        self._model_metric, self._baseline_metric = NextEventScores(binned), NextEventScores(binned)
+        self._binned = labels if len(events) * labels > MOST_EXACT_CELLS else 0
         self._baseline: LabelScores | None = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
-        for metric in (self._model_metric, self._baseline_metric):
-            metric.to(pl_module.device).reset()
+        # The predicted sets choose nothing, so a fit's epochs go without them.
+        schema = None if trainer.state.fn == "fit" else pl_module.schema
+        self._model_metric, self._baseline_metric = (
+            NextEventScores(self._binned, own).to(pl_module.device)
+            for own in (None if pl_module.sees_next_time else schema, schema)
+        )
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
         self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])
@@ -49,7 +52,6 @@ class Scoring(Callback):
         if not trainer.sanity_checking:
             scores, baseline = self._compute()
             pl_module.threshold, pl_module.baseline_threshold = scores.best_threshold, baseline.best_threshold
-            pl_module.label_thresholds = scores.label_thresholds
             self._report(trainer, pl_module, "val", scores, baseline)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -64,6 +66,8 @@ class Scoring(Callback):
     ) -> None:
         extras = {"threshold": model.threshold, "labels_without_auc": float(np.isnan(scores.auc).sum())}
         extras |= {"nll": np.nan} if model.sees_next_time else {}
+        if trainer.state.fn != "fit":
+            extras["events_maybe_learned"] = float(trainer.datamodule.maybe_learned)  # type: ignore[attr-defined]
         figures = {f"{split}/{name}": value for name, value in (scores.summary(model.threshold) | extras).items()}
         figures |= {
             BASELINE_PREFIX[split] + name: value for name, value in baseline.summary(model.baseline_threshold).items()

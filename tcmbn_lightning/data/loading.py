@@ -59,6 +59,9 @@ class LogLoader(StreamData):
         """Then the files are read as any table is, whatever their layout."""
         return (self.hparams["entity"], self.hparams["time"], self.hparams["labels"]) != ("entity", "time", None)
 
+    def sources(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
+        return [*super().sources(checkpoint), self.set_name and data_folder(must_exist=False) / self.set_name]
+
     def _setting(self, name: str, provenance: Provenance) -> Any:
         return provenance.defaults.get(name) if self.hparams[name] is None else self.hparams[name]
 

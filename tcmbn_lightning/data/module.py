@@ -2,10 +2,13 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import numpy as np
 
+from streamkit.checkpoints import OWN_CLASS, arguments_of
 from streamkit.data_folder import absolute
 from streamkit.delimited import column_key
 from streamkit.errors import UserError, require
@@ -16,6 +19,7 @@ from streamkit.times import AS_GIVEN, shown_times
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.groups import choose_q
+from tcmbn_lightning.data.learned import Learned, among
 from tcmbn_lightning.data.loading import LogLoader
 from tcmbn_lightning.data.resolution import read_resolution
 from tcmbn_lightning.data.schema import Schema
@@ -56,6 +60,9 @@ class EventsData(LogLoader):
 
     events: Events
     schema: Schema
+    maybe_learned = 0
+    """How many of the scored events the model may have learned from."""
+    _windowed: np.ndarray | None = None
 
     def __init__(
         self,
@@ -105,7 +112,7 @@ class EventsData(LogLoader):
             common = log.common_labels(self.hparams["min_label_count"], self._setting("max_labels", log.provenance))
             self._common = [log.schema.labels[label] for label in common]
             self._use_labels(self._common, [log.schema.groups[label] for label in common])
-            self._windows = {split: windows_of(self.events, split, self.hparams["window"]) for split in Split}
+        self._use_events(self._all_events)
         if stage not in ("validate", "test"):
             self.schema = replace(self.schema, q=choose_q(self.events, self.schema, self.hparams["q"]))
         for split in SPLITS_NEEDED.get(stage, ()):
@@ -138,8 +145,49 @@ class EventsData(LogLoader):
 
     def use_labels_of(self, trained: Schema, training: bool = False) -> None:
         """Number the labels as a trained model does. Scoring leaves out those that it never saw; training cannot."""
-        if self.schema.labels == trained.labels:
-            return
+        if self.schema.labels != trained.labels:
+            self._renumber(trained, training)
+        if training:
+            kept = {group: q for group, q in trained.q.items() if group in self.schema.group_names}
+            self.schema = replace(self.schema, q=kept | choose_q(self.events, self.schema, self.hparams["q"]))
+
+    def learned_after(self, earlier: Learned | None) -> Learned:
+        """What a model has learned from, once it is trained on this."""
+        return Learned.of(self.events, arguments_of(self), self.edition, earlier)
+
+    def leave_out(self, learned: Learned, split: Split) -> None:
+        """Events that the model has learned from serve only as history. Where that cannot be told, they are counted."""
+        events, doubtful_until = self._all_events, learned.earlier_until
+        scored = events.predicted(split)
+        if events.fingerprint() != learned.fingerprint and (events.times[scored] <= learned.until).any():
+            learned.found = learned.found or self._read_again(learned)
+            if learned.found and learned.reading["init_args"].get("resolution") == self.hparams["resolution"]:
+                known = among(events, learned.found, split) & (events.splits == split)
+                events = replace(events, splits=np.where(known, np.int8(Split.TRAIN), events.splits))
+            else:
+                doubtful_until = max(doubtful_until, learned.until)
+        if not len(left := events.predicted(split)):
+            raise UserError(
+                f"The model was trained or chosen on all {len(scored):,} events to score in {self._origin}, "
+                "so scores on them would flatter it.\nGive a table that has other events."
+            )
+        self._use_events(events)
+        self._known, self.maybe_learned = len(scored) - len(left), int((events.times[left] <= doubtful_until).sum())
+
+    def _read_again(self, learned: Learned) -> Events | None:
+        """From where the training table was; or else from here, if this is that table."""
+        name, settings = learned.reading["class_path"], learned.reading["init_args"]
+        source = resolve_name(name) if OWN_CLASS.fullmatch(name) else type(self)
+        for path in (settings.get("path"), self.hparams["path"] if self._frame is None else self._frame):
+            with suppress(UserError, TypeError):
+                data = source(**settings | {"path": path})
+                data.setup("any")
+                data.use_labels_of(self.schema)
+                if data.events.fingerprint() == learned.fingerprint:
+                    return data.events
+        return None
+
+    def _renumber(self, trained: Schema, training: bool) -> None:
         counts, known = dict(zip(self._log.schema.labels, self._log.label_counts, strict=True)), set(trained.labels)
         unknown = [label for label in self._common if label not in known]
         if unknown and (
@@ -177,6 +225,11 @@ class EventsData(LogLoader):
     def test_dataloader(self) -> Batches:
         return self._batches(Split.TEST, None)
 
+    def batch_counts(self, command: str) -> dict[str, int]:
+        splits = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}[command]
+        loaders = self.train_dataloader, self.val_dataloader, self.test_dataloader
+        return {split.name.lower(): len(loaders[split]()) for split in splits if len(self._windows[split])}
+
     def has_test_split(self) -> bool:
         return len(self._windows[Split.TEST]) > 0
 
@@ -208,6 +261,8 @@ class EventsData(LogLoader):
         if self.schema.q:
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
         lines += [f"left out: {count:,} {reason}" for reason, count in self.left_out.items()]
+        if self._known:
+            lines.append(f"not scored: {self._known:,} events that the model was trained or chosen on")
         return [
             f"Data: {self.edition}, from {self._origin}",
             *(f"  {line}" for line in lines + self.notes),
@@ -217,13 +272,18 @@ class EventsData(LogLoader):
         """An event that loses all its labels stays, as one with none."""
         log, ids = self._log, {label: number for number, label in enumerate(labels)}
         new_ids = np.array([ids.get(label, -1) for label in log.schema.labels], np.int32)
-        self.events = log.events if labels == log.schema.labels else log.events.relabelled(new_ids)
+        self.events = self._all_events = log.events if labels == log.schema.labels else log.events.relabelled(new_ids)
         self.schema = replace(log.schema, labels=labels, groups=groups)
         if not reason:
             too_rare = log.label_counts[new_ids < 0].max(initial=0) < self.hparams["min_label_count"]
             setting = "--data.min_label_count" if too_rare else "--data.max_labels"
             reason = f"rows of the {len(new_ids) - len(labels):,} rarest labels ({setting})"
         self.left_out = log.provenance.left_out + Counter({reason: int(log.label_counts[new_ids < 0].sum())})
+
+    def _use_events(self, events: Events) -> None:
+        if events.splits is not self._windowed:
+            self._windows = {split: windows_of(events, split, self.hparams["window"]) for split in Split}
+        self.events, self._windowed, self._known, self.maybe_learned = events, events.splits, 0, 0
 
     def _check_step_size(self) -> None:
         windows, labels = self._windows[Split.TRAIN], len(self.schema.labels)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_only
 
 from streamkit.cli import StreamCLI
 from streamkit.errors import UserError
-from streamkit.table_files import require_apart
+from streamkit.outputs import require_apart
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.binary import binary_graph
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Scale, Sparsity, save_graphs
@@ -34,22 +33,16 @@ BOTH: dict[str, dict[str, Any]] = {
     "output": {"type": str, "default": "graphs", "help": "The folder to write to."},
     "binary": {"type": str, "help": "In place of a checkpoint: a table with a yes-or-no column for each label."},
 }
-# The graphs, notes for the console, the folder to write to, and the data's path.
-Drawn = tuple[list[LabelGraph], list[str], str, str | Path | None]
-
-
-class GraphCLI(StreamCLI):
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        super().add_arguments_to_parser(parser)
-        _add(parser, SELECTION | SPARSITY | BOTH)
+# The graphs, notes for the console, the folder to write to, and where the data lies.
+Drawn = tuple[list[LabelGraph], list[str], str, list[str | Path | None]]
 
 
 @rank_zero_only
 def graph(arguments: Sequence[str]) -> None:
     is_binary = any(argument.partition("=")[0] == "--binary" for argument in arguments)
-    graphs, notes, output, source = (_of_table if is_binary else _of_checkpoint)(arguments)
+    graphs, notes, output, sources = (_of_table if is_binary else _of_checkpoint)(arguments)
     for own in graphs:
-        require_apart(Path(output, f"{own.file_stem}.csv"), source)
+        require_apart(Path(output, f"{own.file_stem}.csv"), sources)
     pictures = save_graphs(graphs, output)
     lines = [f"{picture}: {own.summary}" for picture, own in zip(pictures, graphs, strict=True)]
     print(*notes, *lines, "Beside each picture are its SVG, its edge list and its GraphML.", sep="\n")
@@ -57,30 +50,26 @@ def graph(arguments: Sequence[str]) -> None:
 
 def _of_table(arguments: Sequence[str]) -> Drawn:
     parser = argparse.ArgumentParser("lightning graph --binary")
-    _add(parser, SPARSITY | BOTH | {"components": {"type": int, "help": "Of the mixture."}})
+    for name, settings in (SPARSITY | BOTH | {"components": {"type": int, "help": "Of the mixture."}}).items():
+        parser.add_argument(f"--{name}", **settings)
     options = vars(parser.parse_args(arguments))
     output, table = options.pop("output"), Path(options.pop("binary"))
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
         found = binary_graph(table, **options)
-    return [found], [str(note.message) for note in notes], output, table
+    return [found], [str(note.message) for note in notes], output, [table]
 
 
 def _of_checkpoint(arguments: Sequence[str]) -> Drawn:
-    cli = GraphCLI("graph", arguments)
+    cli = StreamCLI("graph", arguments, SELECTION | SPARSITY | BOTH)
     model, data = cli.model, cli.datamodule
     if not isinstance(model, EventModel) or not isinstance(data, EventsData):
         raise UserError(f"{cli.config.ckpt_path} holds a {type(model).__name__}. Graphs need a model of events.")
     selection = Selection(**{name: cli.config.get(name) for name in SELECTION})
     sparsity = Sparsity(**{name: cli.config.get(name) for name in SPARSITY})
-    model.prepare_to_predict(cli.take_checkpoint(), data)
+    model.prepare_to_predict(checkpoint := cli.take_checkpoint(), data)
     graphs = model_graphs(model, data.events, data.hparams["window"], selection, sparsity)
     left_out = dict(data.left_out)
     if rare := len(model.schema.labels) - len(graphs[0].labels):
         left_out["of the rarest labels (--max_labels)"] = rare
     notes = [f"Data: {data.edition}", *(f"  left out: {count:,} {reason}" for reason, count in left_out.items())]
-    return graphs, notes, cli.config.output, data.hparams["path"]
-
-
-def _add(parser: argparse.ArgumentParser, options: dict[str, dict[str, Any]]) -> None:
-    for name, settings in options.items():
-        parser.add_argument(f"--{name}", **settings)
+    return graphs, notes, cli.config.output, data.sources(checkpoint)

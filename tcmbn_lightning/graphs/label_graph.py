@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from streamkit.cache import digest
 from streamkit.errors import UserError, require
 from streamkit.files import replacing
 from streamkit.spreadsheets import write_table
@@ -25,6 +26,7 @@ SMALLEST_VARIANCE = 1e-4
 SHRINKAGE, SMALL_GAMMA = 0.05, 0.005
 WEAKEST, ROUNDING = 0.01, 1e-9
 EDGE_COLUMNS = pa.schema({"source": pa.string(), "target": pa.string(), "partial_correlation": pa.float32()})
+LONGEST_STEM, PLAIN_WORDS = 60, re.compile(r"\w+ \w+([-.]\w+)*")
 NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -113,7 +115,10 @@ class LabelGraph:
 
     @property
     def file_stem(self) -> str:
-        return re.sub(r"\W+", "-", self.title).strip("-")[:60]
+        """Where it cannot spell the title, it ends in the title's checksum, so that no two titles share one."""
+        stem = re.sub(r"[^\w.]+", "-", self.title).strip("-")[:LONGEST_STEM]
+        plain = len(self.title) <= LONGEST_STEM and all(map(PLAIN_WORDS.fullmatch, self.title.split(", ")))
+        return stem if plain else f"{stem}-{digest(self.title)[:8]}"
 
     def to_networkx(self) -> Any:
         """Nodes have a `probability` and a `group`; edges a signed `partial_correlation`, and its size as `weight`."""
@@ -128,6 +133,15 @@ class LabelGraph:
             graph.add_edge(source, target, partial_correlation=strength, weight=abs(strength))
         return graph
 
+    def to_graphml(self) -> str:
+        import networkx
+
+        xml = "\n".join(networkx.generate_graphml(self.to_networkx()))
+        # networkx spells booleans as Python does, which GraphML's schema does not allow.
+        for key in re.findall(r'<key id="(\w+)"[^>]* attr.type="boolean"', xml):
+            xml = re.sub(f'<data key="{key}">(True|False)<', lambda found: found[0].lower(), xml)
+        return NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], xml)
+
     def __repr__(self) -> str:
         return f"<LabelGraph {self.title!r}: {self.summary}>"
 
@@ -140,8 +154,6 @@ def correlation_of(covariance: Matrix) -> Matrix:
 
 def save_graphs(graphs: LabelGraph | Sequence[LabelGraph], folder: str | os.PathLike) -> list[Path]:
     """Each as PNG, SVG, an edge list and GraphML, named by its title, in one layout. Returns the PNGs."""
-    import networkx
-
     from tcmbn_lightning.graphs.drawing import Layout, draw
 
     graphs = [graphs] if isinstance(graphs, LabelGraph) else graphs
@@ -156,8 +168,7 @@ def save_graphs(graphs: LabelGraph | Sequence[LabelGraph], folder: str | os.Path
         try:
             draw([graph], layout, path, path.with_suffix(".svg"))
             with replacing(path.with_suffix(".graphml")) as partial:
-                xml = "\n".join(networkx.generate_graphml(graph.to_networkx()))
-                partial.write_text(NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], xml), encoding="utf-8")
+                partial.write_text(graph.to_graphml(), encoding="utf-8")
         except OSError as error:
             raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another --output.") from error
     return pictures

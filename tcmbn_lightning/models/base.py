@@ -22,6 +22,8 @@ from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
 from streamkit.report.page import Report
 from streamkit.run_folder import RunFolder
+from streamkit.splits import Split
+from tcmbn_lightning.callbacks.causality import Causality
 from tcmbn_lightning.callbacks.cpu_settings import CpuSettings
 from tcmbn_lightning.callbacks.epoch_figures import EpochFigures
 from tcmbn_lightning.callbacks.gap_scoring import GapScoring
@@ -29,17 +31,16 @@ from tcmbn_lightning.callbacks.label_graphs import LabelGraphs
 from tcmbn_lightning.callbacks.scoring import Scoring
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.learned import Learned
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.models.score_tables import score_frames
+from tcmbn_lightning.models.score_tables import doubt, score_frames
 from tcmbn_lightning.nn.frequency import PersonalFrequency
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.prediction.forecasts import write_forecasts
 from tcmbn_lightning.report.sections import event_report
-
-RESPLIT = "The split is not the checkpoint's, so events that it was trained on may be scored."
 
 
 class EventModel(StreamModel):
@@ -64,8 +65,9 @@ class EventModel(StreamModel):
         require(0 <= knowledge_weight < math.inf, "--model.knowledge_weight", knowledge_weight, "0 or more")
         require(patience >= 1, "--model.patience", patience, "at least 1")
         self.knowledge_weight, self.patience = float(knowledge_weight), int(patience)
-        self.threshold = self.baseline_threshold = 0.5
-        self.label_thresholds: list[float] = []
+        self.threshold = self.baseline_threshold = math.nan
+        """Until validation has chosen them."""
+        self.learned: Learned | None = None
         self._epoch_figures = EpochFigures()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -101,7 +103,7 @@ class EventModel(StreamModel):
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Become the checkpoint's model, ready to predict."""
         self.build(Schema(**checkpoint["schema"]))
-        self._take_thresholds(checkpoint)
+        self._take_facts(checkpoint)
         self.load_state_dict(checkpoint["state_dict"])
         self.eval()
 
@@ -139,6 +141,9 @@ class EventModel(StreamModel):
         )
         present = self.trainer.callbacks  # type: ignore[attr-defined]
         callbacks = [CpuSettings(), Scoring(), GapScoring(), self._epoch_figures, stopping]
+        # The tests hold this package's own networks to it.
+        if not type(self).__module__.startswith("tcmbn_lightning."):
+            callbacks.append(Causality())
         if self.has_graph and any(isinstance(logger, WandbLogger) for logger in self.trainer.loggers):
             callbacks.append(LabelGraphs())
         return [own for own in callbacks if not any(isinstance(c, type(own)) for c in present)]
@@ -152,6 +157,7 @@ class EventModel(StreamModel):
         else:
             self.build(data.schema)
             self.start_from(data.events)
+        self._track_learning(data, stage)
 
     def on_train_epoch_start(self) -> None:
         # Dropout depends on the seed and the epoch alone, so that a resumed run repeats an unbroken one.
@@ -161,32 +167,36 @@ class EventModel(StreamModel):
         super().on_save_checkpoint(checkpoint)
         checkpoint["schema"] = asdict(self.schema)
         checkpoint["thresholds"] = {"model": self.threshold, "baseline": self.baseline_threshold}
-        checkpoint["thresholds"]["labels"] = self.label_thresholds
-        checkpoint["data"] = {"edition": self._data.edition, "fingerprint": self._data.events.fingerprint()}
+        checkpoint["data"] = (self.learned or self._data.learned_after(None)).stored()
+        figures = self.trainer.callback_metrics
+        checkpoint["scores"] = {name: float(figures[name]) for name in figures if "val" in name}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._take_thresholds(checkpoint)
+        super().on_load_checkpoint(checkpoint)
         if self._trainer is None:
+            self._take_facts(checkpoint)
             self.build(Schema(**checkpoint["schema"]))
             return
-        self.adopt(checkpoint, self._data, training=self.trainer.state.fn == "fit")
+        self.adopt(checkpoint, self._data, str(self.trainer.state.fn.value))  # type: ignore[union-attr]
         if checkpoint["data"]["fingerprint"] != self._data.events.fingerprint():
             # The best score so far and the early stop's count say nothing about other data.
             checkpoint["callbacks"] = {}
 
-    def adopt(self, checkpoint: dict[str, Any], data: StreamData, training: bool) -> None:
+    def adopt(self, checkpoint: dict[str, Any], data: StreamData, command: str) -> None:
         assert isinstance(data, EventsData)
         _require_same_edition(checkpoint, data)
-        before = checkpoint["settings"]["data"]["init_args"]
-        resplit = any(before.get(name) != data.hparams[name] for name in ("split_by", "split_seed", "max_entities"))
-        if resplit and before["path"] == data.hparams["path"] and RESPLIT not in data.notes:
-            data.notes.append(RESPLIT)
-        schema = Schema(**checkpoint["schema"])
+        schema, training = Schema(**checkpoint["schema"]), command == "fit"
         data.use_labels_of(schema, training)
         data.check_time_unit(schema)
         schema = replace(schema, groups=data.schema.groups, q=data.schema.q) if training else schema
         if schema != getattr(self, "schema", None):
             self.build(schema)
+        self._take_facts(checkpoint)
+        self._track_learning(data, command)
+
+    def idle_settings(self, data: StreamData) -> dict[str, str]:
+        assert isinstance(data, EventsData)
+        return {} if data.schema.q else {"knowledge_weight": "the data has no group of labels with a q"}
 
     def fit_figures(self) -> dict[str, float]:
         return {"train/events_per_second": statistics.median(self._epoch_figures.speeds or [math.nan])}
@@ -196,7 +206,11 @@ class EventModel(StreamModel):
 
     def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
         labels, *times = score_frames(type(self).__name__, metrics, split, self.schema.time_unit)
-        return Group(console_table(labels, ".4f"), *(Group("", console_table(own, ".4f")) for own in times))
+        tables: list[RenderableType] = [
+            console_table(labels, ".4f"),
+            *(Group("", console_table(own, ".4f")) for own in times),
+        ]
+        return Group(*tables, *filter(None, [doubt(metrics, split)]))
 
     def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
         return event_report(self, self._data, run, metrics, split)
@@ -213,11 +227,21 @@ class EventModel(StreamModel):
         data.read_histories(self.schema)
         _require_same_edition(checkpoint, data)
 
-    def _take_thresholds(self, checkpoint: dict[str, Any]) -> None:
-        """A checkpoint from before any validation, or from before labels had their own, gives each the common one."""
+    def _take_facts(self, checkpoint: dict[str, Any]) -> None:
         thresholds = checkpoint["thresholds"]
-        self.threshold, self.baseline_threshold = thresholds["model"], thresholds["baseline"]
-        self.label_thresholds = thresholds.get("labels") or [self.threshold] * len(checkpoint["schema"]["labels"])
+        # Before any validation, format 1 has thresholds of 0.5 and an empty list for the labels' own.
+        chosen = thresholds.get("labels") != []
+        self.threshold, self.baseline_threshold = (
+            thresholds[own] if chosen else math.nan for own in ("model", "baseline")
+        )
+        if (learned := Learned(checkpoint["settings"]["data"], **checkpoint["data"])) != self.learned:
+            self.learned = learned
+
+    def _track_learning(self, data: EventsData, stage: str) -> None:
+        if stage == "fit":
+            self.learned = data.learned_after(self.learned)
+        elif self.learned and stage in ("validate", "test"):
+            data.leave_out(self.learned, Split.TEST if stage == "test" else Split.VAL)
 
     @property
     def _data(self) -> EventsData:

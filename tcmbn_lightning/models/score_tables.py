@@ -10,6 +10,7 @@ from streamkit.times import DAYS
 from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
 
 LABEL_SCORES = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL", "recall_at_5": "Recall@5"}
+LABEL_SCORES["predicted_f1"] = "Set F1"
 
 
 def score_frames(model: str, metrics: Mapping[str, Any], split: str, time_unit: str) -> list[pd.DataFrame]:
@@ -21,6 +22,16 @@ def score_frames(model: str, metrics: Mapping[str, Any], split: str, time_unit: 
     columns = {"time_mae": "MAE in days" if time_unit == DAYS else "MAE", "time_log_error": "Log error"}
     rows = own | {"Personal median": baseline, "Global median": f"{baseline}global_"}
     return [labels, _frame("time to the next", columns, rows, metrics)]
+
+
+def doubt(metrics: Mapping[str, Any], split: str) -> str:
+    """What must stand beside scores that may be too good."""
+    if not (count := metrics.get(f"{split}/events_maybe_learned")):
+        return ""
+    return (
+        f"These scores do not leave out events that the model was trained on: {count:,.0f} of those scored are no "
+        "later than a training table that is not here to compare with."
+    )
 
 
 def _frame(

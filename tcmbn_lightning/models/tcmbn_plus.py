@@ -103,7 +103,9 @@ class TCMBNPlus(EventModel):
             {"params": [part for part in strengths if strengths[part] == strength], "weight_decay": strength * decay}
             for strength in sorted(set(strengths.values()))
         ]
-        return AveragedAdamW(groups, self.hparams["learning_rate"], betas=(0.9, 0.99), eps=1e-5, fused=True)
+        # Under mixed precision, Lightning cannot clip a fused optimizer's gradients.
+        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
+        return AveragedAdamW(groups, self.hparams["learning_rate"], betas=(0.9, 0.99), eps=1e-5, fused=fused)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self._hold(average=False)
@@ -119,7 +121,10 @@ class TCMBNPlus(EventModel):
         """The AUC levels off while F1 still gains, and labels may be pure chance where times are not."""
         if not self.trainer.sanity_checking:
             auc, f1, time_nll = (self.trainer.callback_metrics[f"val/{name}"] for name in ("auc", "f1", "time_nll"))
-            self.log(self.monitor, (auc + f1) / 2 - TIME_SHARE * time_nll, sync_dist=True, reduce_fx="max")
+            # Where no label is both present and absent, as with one label, only the time is left to choose by.
+            self.log(
+                self.monitor, ((auc + f1) / 2).nan_to_num() - TIME_SHARE * time_nll, sync_dist=True, reduce_fx="max"
+            )
 
     def _hold(self, average: bool) -> None:
         self.trainer.optimizers[0].hold(average)  # type: ignore[attr-defined]

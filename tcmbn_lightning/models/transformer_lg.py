@@ -1,5 +1,6 @@
 """Transformer-LG: the paper's encoder with one logistic output a label, so that labels are independent."""
 
+from streamkit.interfaces import StreamData
 from tcmbn_lightning.models.tcmbn import TCMBN
 from tcmbn_lightning.nn.heads import Head, LogisticHead
 
@@ -8,6 +9,9 @@ class TransformerLG(TCMBN):
     """It takes TCMBN's settings, and has no use for `components`."""
 
     has_graph = False
+
+    def idle_settings(self, data: StreamData) -> dict[str, str]:
+        return super().idle_settings(data) | {"components": "Transformer-LG has no mixture"}
 
     def make_head(self, labels: int) -> Head:
         return LogisticHead(self.hparams["d_model"], labels)

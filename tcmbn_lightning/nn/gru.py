@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from torch.nn.utils.rnn import PackedSequence
 
-from tcmbn_lightning.nn.kernels.compiled import Indices, kernels_apply
+from tcmbn_lightning.nn.kernels.compiled import Indices, is_unchanged, kernels_apply
 from tcmbn_lightning.nn.kernels.gru import CompiledRecurrence
 
 # In usual gaps. It keeps the logarithm of no time at all finite.
@@ -32,7 +32,7 @@ class GruEncoder(nn.Module):
         x = self.from_labels(labels) + self.from_gap((gaps[:, None] + INSTANT).log() / 4)
         order, sizes = _packing(offsets)
         x, gru = x.index_select(0, order.to(x.device)), self.gru
-        if kernels_apply(x):
+        if kernels_apply(x) and is_unchanged(gru, nn.GRU) and gru.num_layers == 1 and not gru.bidirectional:
             inputs = linear(x, gru.weight_ih_l0, gru.bias_ih_l0)  # type: ignore[arg-type]
             states = CompiledRecurrence.apply(inputs, sizes, gru.weight_hh_l0, gru.bias_hh_l0)
         else:

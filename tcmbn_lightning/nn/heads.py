@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from streamkit.errors import UserError
-from tcmbn_lightning.nn.kernels.compiled import kernels_apply, weights_and_biases
+from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient, weights_and_biases
 from tcmbn_lightning.nn.kernels.head import CompiledLoss, log_prob_and_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import BernoulliMixture
@@ -55,14 +55,17 @@ class MixtureHead(Head):
         return BernoulliMixture(self.to_weights(for_weights).to(dtype), logits.to(dtype), validate_args=False)
 
     def score(self, history: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        if kernels_apply(history):
+        if self._is_compiled(history) and not needs_gradient(history, targets, self.to_means.weight):
             return log_prob_and_mean(history, targets, *weights_and_biases(self))
         return super().score(history, targets)
 
     def loss(self, history: Tensor, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
-        if kernels_apply(history):
+        if self._is_compiled(history) and is_unchanged(knowledge, GroupKnowledge) and not needs_gradient(targets):
             return CompiledLoss.apply(knowledge, targets, history, *weights_and_biases(self))
         return super().loss(history, targets, knowledge)
+
+    def _is_compiled(self, history: Tensor) -> bool:
+        return kernels_apply(history) and is_unchanged(self, MixtureHead, nn.Linear)
 
 
 class LogisticHead(Head):

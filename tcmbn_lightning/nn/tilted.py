@@ -7,7 +7,7 @@ from torch.nn.functional import softplus
 from tcmbn_lightning.nn.counting import History
 from tcmbn_lightning.nn.em import fit_mixture
 from tcmbn_lightning.nn.heads import Head, check_head_size
-from tcmbn_lightning.nn.kernels.compiled import kernels_apply
+from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import BernoulliMixture
@@ -41,15 +41,18 @@ class TiltedHead(Head):
         return BernoulliMixture(log_weights, tilts[:, None] + logits, validate_args=False)
 
     def score(self, history: History, targets: Tensor) -> tuple[Tensor, Tensor]:
-        if not kernels_apply(history.tilts):
+        if not self._is_compiled(history) or needs_gradient(history.tilts, self.logits):
             return super().score(history, targets)
         tilts, logits, log_weights, _ = parts = self._parts(history)
         return _log_prob(*parts, targets), mixture_mean(tilts, logits, log_weights.exp()).clamp_(max=1)
 
     def loss(self, history: History, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
-        if len(knowledge.q) or not kernels_apply(history.tilts):
+        if len(knowledge.q) or not self._is_compiled(history):
             return super().loss(history, targets, knowledge)
         return -_log_prob(*self._parts(history), targets).sum()
+
+    def _is_compiled(self, history: History) -> bool:
+        return kernels_apply(history.tilts) and is_unchanged(self, TiltedHead, nn.Linear)
 
     def _parts(self, history: History) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """a [events, M], b [K, M], log π [events, K], and log Z [events, K]. Under mixed precision, in float32."""

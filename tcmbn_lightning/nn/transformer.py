@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
-from tcmbn_lightning.nn.kernels.compiled import Indices, kernels_apply, weights_and_biases
+from tcmbn_lightning.nn.kernels.compiled import Indices, is_unchanged, kernels_apply, needs_gradient, weights_and_biases
 from tcmbn_lightning.nn.kernels.encoder import CompiledEncoder
 from tcmbn_lightning.nn.kernels.layers import NORM_EPS
 
@@ -64,6 +64,9 @@ class Block(nn.Module):
         return self.feed_forward_norm(x + dropout(self.out_of_inner(inner), rate))
 
 
+COMPILED_LAYERS = nn.ModuleList, Block, nn.Linear, nn.LayerNorm
+
+
 class TransformerEncoder(nn.Module):
     def __init__(
         self, labels: int, d_model: int, d_inner: int, layers: int, heads: int, d_k: int, d_v: int, dropout: float
@@ -78,7 +81,8 @@ class TransformerEncoder(nn.Module):
         """[events] and [events, labels] → [events, d_model]: row i is H_i, the history up to and with event i."""
         encoded_times = self.encode_time(times)
         attention = self.heads, self.d_k, self.dropout if self.training else 0.0
-        if kernels_apply(encoded_times):
+        plain = is_unchanged(self.embed, nn.Linear) and is_unchanged(self.blocks, *COMPILED_LAYERS)
+        if plain and kernels_apply(encoded_times) and not needs_gradient(encoded_times, labels):
             of_blocks = (parameter for block in self.blocks for parameter in weights_and_biases(block))
             return CompiledEncoder.apply(encoded_times, labels, offsets, attention, self.embed.weight, *of_blocks)
         x = self.embed(labels)

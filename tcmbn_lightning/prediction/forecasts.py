@@ -11,14 +11,15 @@ import torch
 from numpy.typing import NDArray
 
 from streamkit.errors import UserError
+from streamkit.outputs import require_no_data
 from streamkit.splits import Split
 from streamkit.spreadsheets import without_dictionaries, write_table
 from streamkit.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.data.batches import EVALUATION_CELLS, EVALUATION_EVENTS, Batch, make_batch
 from tcmbn_lightning.data.events import Events, offsets_of
 from tcmbn_lightning.data.module import EventsData
-from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.windows import START, STOP, windows_of
+from tcmbn_lightning.predicted_sets import predicted_sets
 
 if TYPE_CHECKING:
     from tcmbn_lightning.models.base import EventModel
@@ -45,6 +46,8 @@ def next_batches(model: "EventModel", histories: Events, window: int) -> Iterato
 
 def write_forecasts(model: "EventModel", data: EventsData, output: Path, top_k: int | None) -> list[str]:
     """Returns lines for the console."""
+    names = [data.hparams["entity"], data.hparams["time"], *(data.hparams["labels"] or ["label"])]
+    require_no_data(output, names, ["probability", "predicted"])
     chunks = forecasts(model, data.events, data.hparams["window"], top_k)
     first = next(chunks)
     write_table(output, without_dictionaries(first).schema, chain([first], chunks))
@@ -62,9 +65,8 @@ def forecasts(model: "EventModel", histories: Events, window: int, top_k: int | 
     for entities, batch in next_batches(model, histories, window):
         outputs = model.validation_step(batch, 0)
         probabilities = outputs["probabilities"].numpy(force=True)
-        ranked = np.argsort(-probabilities, axis=1, kind="stable")
-        decided = decide(probabilities, ranked, model.label_thresholds, model.schema)
-        ranked = ranked[:, :top_k]
+        ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
+        decided = predicted_sets(outputs["probabilities"], model.schema).numpy(force=True)
         rows = np.arange(len(ranked), dtype=np.int32).repeat(ranked.shape[1])
         columns = {
             "entity": pa.DictionaryArray.from_arrays(rows, pa.array(histories.entities[entities], pa.string())),
@@ -79,18 +81,6 @@ def forecasts(model: "EventModel", histories: Events, window: int, top_k: int | 
                 name: pa.DictionaryArray.from_arrays(rows, own) for name, own in zip(TIME_COLUMNS, times, strict=True)
             }
         yield pa.record_batch(columns)
-
-
-def decide(
-    probabilities: NDArray[np.float32], ranked: NDArray[np.intp], thresholds: list[float], schema: Schema
-) -> NDArray[np.bool_]:
-    """Labels above their own thresholds; but of a group that has a q, its q most probable."""
-    decided = probabilities > np.array(thresholds)
-    for group, q in schema.q.items():
-        members = np.array([name == group for name in schema.groups])
-        in_order = ranked[members[ranked]].reshape(len(ranked), -1)
-        np.put_along_axis(decided, in_order, np.arange(in_order.shape[1]) < q, 1)
-    return decided
 
 
 def shown(times: NDArray[np.float64], unit: str) -> pa.Array:

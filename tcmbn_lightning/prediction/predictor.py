@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,21 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from streamkit.checkpoints import read_checkpoint, stored_config, write_checkpoint
+from streamkit.archives import write_archive
+from streamkit.checkpoints import is_stored_class, read_checkpoint
 from streamkit.errors import UserError, require
 from streamkit.formats import Frame
 from streamkit.spreadsheets import without_dictionaries
+from streamkit.tables import column_names
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.prediction.forecasts import forecasts, next_batches
 from tcmbn_lightning.prediction.futures import sample_futures
+from tcmbn_lightning.prediction.own_types import in_own_type
 
 Table = str | os.PathLike | Frame
 
@@ -35,28 +38,28 @@ class Predictor:
     Further keywords, such as `time="bought"`, replace the settings that the training table was read with.
     """
 
-    def __init__(self, checkpoint: dict[str, Any]) -> None:
-        config = stored_config(checkpoint)
-        if "schema" not in checkpoint or not {"model", "data"} <= set(config):
-            raise UserError("The checkpoint is not that of one of this project's event models.")
-        self._checkpoint, self._data = checkpoint, config["data"]
-        self.model: EventModel = resolve_name(config["model"]["class_path"])(**config["model"]["init_args"])
+    def __init__(self, checkpoint: dict[str, Any], model: EventModel | None = None) -> None:
+        if "schema" not in checkpoint:
+            raise UserError("The checkpoint is not that of an event model.")
+        self._checkpoint, settings = checkpoint, checkpoint["settings"]
+        self.model: EventModel = model or _defined(EventModel, settings["model"])(**settings["model"]["init_args"])
         self.model.restore(checkpoint)
-        self.scores: dict[str, float] = {}
-        """After `fit`, the validation and test figures, named as in `metrics.json`."""
+        self.model.cpu()
+        self.scores: dict[str, float] = dict(checkpoint.get("scores", {}))
+        """The validation and test figures of its fit, named as in `metrics.json`."""
 
     @property
     def labels(self) -> list[str]:
         return self.model.schema.labels
 
     def save(self, path: str | os.PathLike) -> None:
-        write_checkpoint(Path(path), self._checkpoint)
+        write_archive(Path(path), self._checkpoint)
 
     def predict(self, events: Table, top_k: int | None = None, **settings: Any) -> pd.DataFrame:
         """The table that `lightning predict` writes."""
         require(top_k is None or top_k >= 1, "top_k", top_k, "at least 1")
         chunks = forecasts(self.model, *self._histories(events, settings), top_k)
-        return pa.Table.from_batches(map(without_dictionaries, chunks)).to_pandas()
+        return self._typed(pa.Table.from_batches(map(without_dictionaries, chunks)).to_pandas(), events, settings)
 
     def given(
         self, events: Table, present: str | Sequence[str] = (), absent: str | Sequence[str] = (), **settings: Any
@@ -81,20 +84,20 @@ class Predictor:
                     columns | {name: np.take_along_axis(own, ranked, 1).ravel() for name, own in figures.items()}
                 )
             )
-        return pd.concat(chunks, ignore_index=True)
+        return self._typed(pd.concat(chunks, ignore_index=True), events, settings)
 
     def most_likely_sets(self, events: Table, **settings: Any) -> pd.DataFrame:
         """For each entity, the `labels` that its next event is most likely to hold exactly, and that `probability`."""
-        chunks = []
+        chunks, names = [], self._typed(pd.DataFrame({"label": self.labels}), events, settings)["label"].tolist()
         for entities, mixture in self._mixtures(events, settings):
             sets = mixture.most_likely_set()
-            labels = [[self.labels[label] for label in np.flatnonzero(held)] for held in sets.numpy()]
+            labels = [[names[label] for label in np.flatnonzero(held)] for held in sets.numpy()]
             chunks.append(
                 pd.DataFrame(
                     {"entity": entities, "labels": labels, "probability": mixture.log_prob(sets).exp().numpy()}
                 )
             )
-        return pd.concat(chunks, ignore_index=True)
+        return self._typed(pd.concat(chunks, ignore_index=True), events, settings)
 
     def sample_futures(
         self, events: Table, steps: int = 5, samples: int = 100, seed: int = 0, **settings: Any
@@ -103,7 +106,8 @@ class Predictor:
         require(min(steps, samples) >= 1, "steps and samples", (steps, samples), "at least 1")
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            return sample_futures(self.model, *self._histories(events, settings), steps, samples)
+            futures = sample_futures(self.model, *self._histories(events, settings), steps, samples)
+        return self._typed(futures, events, settings)
 
     def graphs(self, events: Table, **settings: Any) -> list[LabelGraph]:
         """What `lightning graph` draws. It takes that command's options, such as `positions`, `entity` and `edges`.
@@ -117,12 +121,23 @@ class Predictor:
         return model_graphs(self.model, *self._histories(events, settings), selection, sparsity)  # type: ignore[arg-type]
 
     def _histories(self, events: Table, settings: dict[str, Any]) -> tuple[Events, int]:
-        data = resolve_name(self._data["class_path"])(**self._data["init_args"] | {"path": events} | settings)
+        stored = self._checkpoint["settings"]["data"]
+        data = _defined(EventsData, stored)(**stored["init_args"] | {"path": events} | settings)
         data.read_histories(self.model.schema)
         if data.left_out:
             left_out = "; ".join(f"{count:,} {reason}" for reason, count in data.left_out.items())
             warnings.warn(f"Left out: {left_out}.", stacklevel=3)
         return data.events, data.hparams["window"]
+
+    def _typed(self, rows: pd.DataFrame, events: Table, settings: dict[str, Any]) -> pd.DataFrame:
+        if isinstance(events, str | os.PathLike):
+            return rows
+        reading = self._checkpoint["settings"]["data"]["init_args"] | settings
+        labels = column_names(reading.get("labels") or ["label"])
+        columns = {"entity": reading.get("entity", "entity")} | ({"label": labels[0]} if len(labels) == 1 else {})
+        return rows.assign(
+            **{role: in_own_type(rows[role], events, own) for role, own in columns.items() if role in rows}
+        )
 
     @torch.no_grad()
     def _mixtures(self, events: Table, settings: dict[str, Any]) -> Iterator[tuple[np.ndarray, BernoulliMixture]]:
@@ -131,11 +146,21 @@ class Predictor:
             yield histories.entities[entities], self.model(batch)
 
     def _numbers(self, names: str | Sequence[str]) -> list[int]:
-        names = list(map(str, [names] if isinstance(names, str | int) else names))
+        names = list(map(str, [names] if pd.api.types.is_scalar(names) else names))
         if unknown := [name for name in names if name not in self.labels]:
             near = difflib.get_close_matches(unknown[0], self.labels, cutoff=0)
             raise UserError(f"The model has no label {unknown[0]!r}. The nearest are {', '.join(map(repr, near))}.")
         return sorted(set(map(self.labels.index, names)))
+
+
+def _defined(base: type, stored: dict[str, Any]) -> Any:
+    """The class that a checkpoint names, among those already defined: its word imports nothing."""
+    kinds = [base]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    if found := [kind for kind in kinds if is_stored_class(kind, stored["class_path"])]:
+        return found[-1]
+    raise UserError(f"The checkpoint needs the class {stored['class_path']}. Import or define it before loading.")
 
 
 def load(path: str | os.PathLike) -> Predictor:

@@ -19,7 +19,7 @@ from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.label_graph import Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
-from tcmbn_lightning.models.score_tables import score_frames
+from tcmbn_lightning.models.score_tables import doubt, score_frames
 from tcmbn_lightning.report.comparison import Predictions, gain_interval, sample_predictions
 
 if TYPE_CHECKING:
@@ -63,9 +63,10 @@ def _verdict(model: "EventModel", predictions: Predictions, metrics: Mapping[str
     low, high, units = gain_interval(predictions, auc - its_auc)
     detail = (
         f"Its {words} AUC is {auc:.4f}, against {its_auc:.4f} from counting what each entity did before: "
-        f"{auc - its_auc:+.4f}, with a 95% interval of {low:+.4f} to {high:+.4f} from resampling {units}. "
-        f"Its F1 is {f1:.4f}, against {its_f1:.4f}."
+        f"{auc - its_auc:+.4f}, with a 95% interval of {low:+.4f} to {high:+.4f} from resampling {units}."
     )
+    detail += f" Its F1 is {f1:.4f}, against {its_f1:.4f}." * (not math.isnan(f1))
+    detail += f" {doubt(metrics, split)}".rstrip()
     detail += " Validation also chose the model, so this flatters it." * (split == "val")
     detail += " It saw the true time of each event that it predicted." * model.sees_next_time
     if low > 0:

@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import sys
 from collections import Counter
 from functools import partial
 
@@ -73,3 +74,9 @@ def test_the_authors_sets_load_whole_and_the_generator_has_their_statistics(real
         theirs.append(by_sequence(rows))
     ours, theirs = by_sequence(generate(process, seed=0, sequences=5000)), pd.concat(theirs)
     assert min(ks_2samp(ours[figure], theirs[figure], method="asymp").pvalue for figure in ours) > 0.001
+
+
+def test_without_tick_only_generating_hm_is_refused(lightning, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tick.hawkes", None)
+    assert "lightning download pm_hm" in lightning("fit", "--config=tcmbn_hm").err
+    assert lightning("fit", "--config=tcmbn_pm", "--trainer.max_steps=1").status == 0

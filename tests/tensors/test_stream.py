@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from scipy.linalg import lapack
 
 from sftl_lightning import TensorStream, limits
 from streamkit.errors import UserError
@@ -31,7 +32,7 @@ def stored(stream):
 
 
 def assert_same_state(left, right):
-    for part in ("posterior", "intervals"):
+    for part in ("posterior", "intervals", "latest", "last_values"):
         torch.testing.assert_close(left.pop(part), right.pop(part), rtol=0, atol=0)
     assert left == right
 
@@ -125,13 +126,28 @@ def test_without_a_history_the_state_does_not_grow_and_forecasts_are_the_same():
         (lambda frame: frame.drop(columns="sensor"), "no column 'sensor'"),
         (lambda frame: frame.assign(split="holdout"), "column 'split' holds 'holdout'"),
         (lambda frame: frame.assign(mean=0), "column 'mean'"),
+        (lambda frame: frame.assign(value=[1, 1e200, 3]), r"data row 2: column 'value' holds 1e\+200"),
+        (lambda frame: frame.assign(value=[1, 2, 1e100], time=[61, 62, 63]), "data row 3: the filter broke down"),
+        (lambda frame: frame.assign(value=[1e100, 2, 3], sensor=["sensor0", "new", "sensor1"]), "row 1: the filter"),
     ],
 )
-def test_a_refused_frame_leaves_the_state_as_it_was(spoil, named):
-    stream = learned()
+@pytest.mark.parametrize("settings", [{}, {"form": "tucker", "center": None, "scale": None, "scale_by": "sensor"}])
+def test_a_refused_frame_leaves_the_state_as_it_was(spoil, named, settings):
+    stream = learned(outlier_limit=np.inf, **settings)
     before = stored(stream)
     with pytest.raises(UserError, match=named):
         stream.update(spoil(FRAME[:3].assign(site="new", time=70.0)))
+    assert_same_state(stored(stream), before)
+    later = FRAME[:30].assign(time=lambda frame: frame.time + 60)
+    assert_frame_equal(stream.update(later), learned(outlier_limit=np.inf, **settings).update(later), check_exact=True)
+
+
+def test_a_core_that_cannot_be_solved_is_refused(monkeypatch):
+    stream = learned(FRAME[FRAME.time < 30], form="tucker")
+    before, solve = stored(stream), lapack.dpotrf
+    monkeypatch.setattr(lapack, "dpotrf", lambda *given, **named: (solve(*given, **named)[0], 3))
+    with pytest.raises(UserError, match="broke down"):
+        stream.update(FRAME[FRAME.time >= 30])
     assert_same_state(stored(stream), before)
 
 

@@ -96,7 +96,13 @@ def _poisson_times(sequences: int, rng: np.random.Generator) -> list[np.ndarray]
 
 
 def _hawkes_times(sequences: int, rng: np.random.Generator) -> list[np.ndarray]:
-    from tick.hawkes import SimuHawkesExpKernels  # It takes seconds to import.
+    try:
+        from tick.hawkes import SimuHawkesExpKernels  # It takes seconds to import.
+    except ImportError as error:
+        raise UserError(
+            "Generating HM needs the package tick, which has no build for this machine or is not installed.\n"
+            "Run `lightning download pm_hm` for the paper's own sets."
+        ) from error
 
     times = []
     for seed in rng.integers(1, 2**31 - 1, sequences).tolist():

@@ -29,6 +29,20 @@ def kernels_apply(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
+def is_unchanged(module: nn.Module, *kinds: type) -> bool:
+    """Whether it and its layers are of exactly these kinds, with no hooks. A kernel would pass over anything else."""
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in vars(module)
+    return (
+        type(module) in kinds
+        and not hooked
+        and all(is_unchanged(own, *kinds) for own in module._modules.values() if own is not None)
+    )
+
+
+def needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 def weights_and_biases(module: nn.Module) -> list[Tensor]:
     """`module.parameters()` for a module of plain layers, without its recursive walk on every step."""
     return [

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numba import float64, int64, types
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from tcmbn_lightning.nn.kernels.attention import attend, attend_backward
 from tcmbn_lightning.nn.kernels.compiled import MATRIX, VECTOR, Arrays, Floats, Indices, as_array, kernel
@@ -88,6 +89,7 @@ class CompiledEncoder(torch.autograd.Function):
         return torch.from_numpy(x)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         grad = as_array(grad_output)
         of_blocks: list[Floats] = []

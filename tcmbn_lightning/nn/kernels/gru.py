@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from tcmbn_lightning.nn.kernels.compiled import ONE, Arrays, Floats, Indices, as_array, f32, kernel
 from tcmbn_lightning.nn.kernels.layers import exp_nonpositive
@@ -85,6 +86,7 @@ class CompiledRecurrence(torch.autograd.Function):
         return torch.from_numpy(states)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
         to_inputs, to_recalled = map(torch.from_numpy, _backward(as_array(grad), *ctx.kept))
         return to_inputs, None, to_recalled.T @ torch.from_numpy(ctx.kept[2]), to_recalled.sum(0)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numba import float64, types
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from tcmbn_lightning.nn.kernels.compiled import (
     MATRIX,
@@ -162,6 +163,7 @@ class CompiledLoss(torch.autograd.Function):
         )
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         # Autograd may keep and add to what it is given, so the arrays are handed over once.
         gradients, scale = vars(ctx).pop("gradients"), f32(grad.item())

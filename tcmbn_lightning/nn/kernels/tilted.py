@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from streamkit.compiling import jit
 from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, ZERO, Floats, as_array, f32
@@ -61,6 +62,7 @@ class LogPartitions(torch.autograd.Function):
         return torch.from_numpy(_log_partitions(*ctx.odds))
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         odds, factors = ctx.odds
         by_event, by_component = _weighted_means(odds, factors, as_array(grad))

@@ -1,0 +1,49 @@
+"""Telling the rows that a stream has already learned, as a retried or overlapping frame brings them."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas.util import hash_array
+
+from sftl_lightning.data.entries import Entries
+from streamkit.splits import Split
+
+
+class Latest(NamedTuple):
+    """The stream's latest time. Older rows are refused, so only those of this time could be learned twice."""
+
+    time: float
+    checksums: NDArray[np.int64]
+    """Of the entries learned at it, sorted."""
+
+    def repeats(self, entries: Entries) -> NDArray[np.bool_]:
+        """A row that was learned n times is a repeat for its first n copies."""
+        repeated = (entries.times == self.time) & (entries.records["split"] == Split.TRAIN)
+        if repeated.any():
+            checksums = _checksums(entries[repeated])
+            order = np.argsort(checksums, kind="stable")
+            copies = np.arange(len(order)) - checksums[order].searchsorted(checksums[order])
+            first, last = (self.checksums.searchsorted(checksums[order], side) for side in ("left", "right"))
+            repeated[np.flatnonzero(repeated)[order]] = copies < last - first
+        return repeated
+
+    def after(self, learned: Entries) -> "Latest":
+        if not len(learned):
+            return self
+        time = float(learned.records["time"][-1])
+        kept = self.checksums if time == self.time else self.checksums[:0]
+        return Latest(time, np.sort(np.r_[kept, _checksums(learned[learned.times == time])]))
+
+
+def frame_checksum(entries: Entries) -> str:
+    """It ignores the rows' order."""
+    fields = (entries.records[name].tobytes() for name in ("time", "split", "codes", "value"))
+    return hashlib.sha256(
+        b"".join([*fields, repr([own.tolist() for own in entries.names.values()]).encode()])
+    ).hexdigest()
+
+
+def _checksums(entries: Entries) -> NDArray[np.int64]:
+    return (entries.series() ^ hash_array(entries.values)).view(np.int64)

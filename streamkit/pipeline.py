@@ -1,0 +1,159 @@
+"""One run from start to end, for the command and for Python alike: read, train, score the best epoch, and report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from rich.console import RenderableType
+
+from streamkit import slurm
+from streamkit.best_and_last import BestAndLast, OnePassCheckpoints
+from streamkit.checkpoints import read_checkpoint
+from streamkit.console import FitProgress, show
+from streamkit.errors import UserError
+from streamkit.interfaces import StreamData, StreamModel
+from streamkit.overhead import skip_idle_hooks
+from streamkit.run_folder import RunFolder
+from streamkit.signals import TERMINATED, exiting_on_sigterm
+from streamkit.tracking import finish_tracking, start_tracking
+from streamkit.trainers import as_list, check_steps, make_trainer, unusable
+
+SCORES = "val/", "test/", "baseline/"
+
+
+class Pipeline:
+    """A model, its data, and a trainer that writes to a new run folder. `start` comes first, and `finish` last.
+
+    Args:
+        command: fit, validate or test.
+        settings: the `Trainer`'s.
+        config: all the run's settings, as YAML.
+        root: where the run's folder is made; by default the trainer's root.
+    """
+
+    def __init__(
+        self,
+        command: str,
+        model: StreamModel,
+        data: StreamData,
+        settings: Mapping[str, Any],
+        config: str,
+        root: Path | None = None,
+        verbose: bool = True,
+    ) -> None:
+        self._command, self.model, self.data, self._verbose = command, model, data, verbose
+        self.run = RunFolder(command, data, config, root)
+        monitor = model.monitor
+        self.checkpoints = (
+            BestAndLast(self.run, monitor, model.monitor_mode) if monitor else OnePassCheckpoints(self.run)
+        )
+        callbacks = [*as_list(settings.get("callbacks")), self.run]
+        if settings.get("enable_progress_bar") is not False and not any(
+            isinstance(own, ProgressBar) for own in callbacks
+        ):
+            callbacks.append(FitProgress(monitor))
+        if settings.get("enable_checkpointing") is not False:
+            callbacks.append(self.checkpoints)
+        self.trainer = model.trainer = make_trainer(settings, callbacks, model.cpu_only)
+        # The model's callbacks go first, since they log the figures that the others record.
+        self.trainer.callbacks[:0] = model.configure_callbacks()  # type: ignore[attr-defined]
+        skip_idle_hooks(self.trainer.callbacks, model)  # type: ignore[attr-defined]
+        self.metrics: dict[str, Any] = {}
+        self._ckpt_path: str | None = None
+
+    def start(
+        self, ckpt_path: str | None = None, checkpoint: dict[str, Any] | None = None, notes: Sequence[str] = ()
+    ) -> None:
+        """Read the data, match it with any checkpoint, and describe it."""
+        self.data.setup(self._command)
+        notes, training = list(notes), self._command == "fit"
+        if training:
+            self.run.slurm_mark = slurm.job_mark(self.run.config, self.data)
+            if own := slurm.checkpoint_before_requeue(self.run.root(self.trainer), self.run.slurm_mark):
+                ckpt_path, checkpoint = str(own), read_checkpoint(own)
+                notes.append(f"this job was requeued, and continues from {own}")
+        if checkpoint:
+            if training and "optimizer_states" not in checkpoint:
+                raise UserError(f"{ckpt_path} holds only weights, so it can be scored but not resumed.")
+            self.model.adopt(checkpoint, self.data, self._command)
+            self.run.history = [] if training else checkpoint.get("history", [])
+        self._ckpt_path = ckpt_path
+        check_steps(self.trainer, self.data.batch_counts(self._command))
+        self._show(*self.data.describe(), *(f"Note: {note}." for note in notes), "")
+        start_tracking(self.trainer, self.run.config)
+        self.metrics = {"data": self.data.edition, **self.data.counts()}
+
+    def fit(self) -> None:
+        with self._running():
+            self.trainer.fit(self.model, datamodule=self.data, ckpt_path=self._ckpt_path, weights_only=True)
+        self.metrics |= self.run.fit_figures() | self.model.fit_figures()
+        splits = self.model.splits_to_score()
+        if self.model.monitor:
+            self._validate_best()
+        elif "val" in splits:
+            self._score("val", None)
+        if "test" in splits:
+            # Validation has left the best weights and their thresholds in the model.
+            self._score("test", None)
+        if self.model.monitor and self.checkpoints in self.trainer.checkpoint_callbacks:
+            scores = {name: score for name, score in self.metrics.items() if name.startswith(SCORES)}
+            self.checkpoints.add_to_best(self.trainer, {"scores": scores, "history": self.run.history})
+
+    def score_checkpoint(self) -> None:
+        self._score("test" if self._command == "test" else "val", self._ckpt_path)
+
+    def finish(self, report: bool) -> None:
+        trainer, metrics = self.trainer, self.metrics
+        split = "test" if any(name.startswith("test/") for name in metrics) else "val"
+        self.run.open(trainer)
+        if trainer.is_global_zero:
+            self.run.write_metrics(metrics)
+        finish_tracking(trainer, metrics)
+        self._show(self.model.score_table(metrics, split))
+        if report and trainer.is_global_zero:
+            title, page = f"{type(self.model).__name__} on {self.data.edition}", self.run.path / "report.html"
+            self.model.report(self.run, metrics, split).write(page, title, self.data.describe(), metrics)
+            self._show(f"Report: {page}")
+
+    def _validate_best(self) -> None:
+        trainer, checkpoints = self.trainer, self.checkpoints
+        if best := checkpoints.best_epoch:
+            seconds, self.metrics["fit/best_epoch"] = self.metrics["fit/seconds"], best
+            self._show(f"Trained to epoch {trainer.current_epoch} in {seconds:.0f} s; epoch {best} was best.\n")
+            self._score("val", checkpoints.best_model_path)
+            return
+        self._show("No epoch was kept as the best, so the final weights are scored.\n")
+        self._score("val", None)
+        if checkpoints in trainer.checkpoint_callbacks:
+            checkpoints.save_as_best(trainer)
+
+    def _score(self, split: str, ckpt_path: str | None) -> None:
+        trainer, limit = self.trainer, self.trainer.limit_val_batches
+        # A limit of 0 spares the epochs their validation, but the threshold still has to be chosen.
+        trainer.limit_val_batches = limit or 1.0
+        with self._running():
+            evaluate = trainer.test if split == "test" else trainer.validate
+            results = evaluate(self.model, datamodule=self.data, ckpt_path=ckpt_path, weights_only=True, verbose=False)
+        trainer.limit_val_batches = limit
+        self.metrics.update(*results)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            with exiting_on_sigterm(), slurm.requeueing(self.trainer):
+                yield
+        except MisconfigurationException as error:
+            raise unusable(error) from error
+        except SIGTERMException:
+            raise SystemExit(TERMINATED) from None
+        except SystemExit as stop:
+            # Lightning turns Ctrl-C into an exit with status 1.
+            raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+
+    def _show(self, *parts: RenderableType) -> None:
+        if self._verbose:
+            show(self.trainer, *parts)

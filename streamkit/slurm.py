@@ -1,0 +1,38 @@
+"""A job that SLURM requeues continues its own run, and no other."""
+
+import os
+import subprocess
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from lightning import Trainer
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+from streamkit.cache import digest
+from streamkit.interfaces import StreamData
+from streamkit.signals import on_signal
+
+MARK_FILE = "slurm_job"
+
+
+def job_mark(config: str, data: StreamData) -> str:
+    """The same for each attempt at one fit of one job. Outside SLURM it is empty."""
+    job = os.environ.get("SLURM_JOB_ID")
+    return f"{job} {digest([os.environ.get('SLURM_CLUSTER_NAME'), config, data.fingerprint()])}" if job else ""
+
+
+def checkpoint_before_requeue(root: Path, mark: str) -> Path | None:
+    if not mark or os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
+        return None
+    own = (file.with_name("last.ckpt") for file in root.glob(f"*/{MARK_FILE}") if file.read_text() == mark)
+    return max(filter(Path.exists, own), key=os.path.getmtime, default=None)
+
+
+def requeueing(trainer: Trainer) -> AbstractContextManager[object]:
+    """In place of Lightning's answer to SLURM's warning, which saves half a step where all runs look."""
+    cluster = trainer._accelerator_connector.cluster_environment
+    if not (isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue and cluster.requeue_signal):
+        return nullcontext()
+    array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    command = ["scontrol", "requeue", f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID", "")]
+    return on_signal(cluster.requeue_signal, lambda: trainer.is_global_zero and subprocess.call(command))
