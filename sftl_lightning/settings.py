@@ -53,7 +53,7 @@ class Settings:
         scale: The values are then divided by this.
         level: And this is added, since it matters to a product where zero lies. 0 where center is given.
         scale_by: The mode, or list of modes, whose objects each get their own center and scale.
-        keep_history: False uses constant memory and keeps nothing of single observations, but can only forecast.
+        keep_history: False uses constant memory and keeps no single observation, but can only forecast.
         tuning_passes: About how often tuning re-reads its part of the stream. With 0, None means a fixed default.
         tuning_entries: The size of that part.
     """

@@ -7,7 +7,6 @@ from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from rich.console import RenderableType
 
 from streamkit import slurm
@@ -18,7 +17,7 @@ from streamkit.errors import UserError
 from streamkit.interfaces import StreamData, StreamModel
 from streamkit.overhead import skip_idle_hooks
 from streamkit.run_folder import RunFolder
-from streamkit.signals import TERMINATED, exiting_on_sigterm
+from streamkit.signals import exiting_on_sigterm
 from streamkit.tracking import finish_tracking, start_tracking
 from streamkit.trainers import as_list, check_steps, make_trainer, unusable
 
@@ -148,8 +147,6 @@ class Pipeline:
                 yield
         except MisconfigurationException as error:
             raise unusable(error) from error
-        except SIGTERMException:
-            raise SystemExit(TERMINATED) from None
         except SystemExit as stop:
             # Lightning turns Ctrl-C into an exit with status 1.
             raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None

@@ -28,10 +28,7 @@ def train(cli: StreamCLI) -> None:
     except (SystemExit, KeyboardInterrupt):
         if hasattr(pipeline.run, "path") and (last := Path(pipeline.checkpoints.last_model_path)).exists():
             command = ["lightning", "fit", "--ckpt_path", last.as_posix()]
-            for part in ("model", "data"):
-                name = cli.config[part].class_path
-                command += [] if OWN_CLASS.fullmatch(name) else [f"--{part}", name]
-            command += ["--config", last.with_name("config.yaml").as_posix()] * (cli.trainer.world_size > 1)
+            command += ["--config", last.with_name("config.yaml").as_posix()] * _needs_config(cli)
             show(cli.trainer, f"\nStopped. To resume: {shlex.join(command)}")
         raise
 
@@ -55,6 +52,12 @@ def predict(arguments: Sequence[str]) -> None:
     require(top_k is None or top_k >= 1, "--top_k", top_k, "at least 1")
     if cli.trainer.is_global_zero:
         show(cli.trainer, *cli.model.write_predictions(checkpoint, cli.datamodule, Path(output), top_k))
+
+
+def _needs_config(cli: StreamCLI) -> bool:
+    """Whether the run has what no checkpoint brings: a user's own classes, several processes, a logger or callbacks."""
+    config, own = cli.config, all(OWN_CLASS.fullmatch(cli.config[part].class_path) for part in ("model", "data"))
+    return bool(not own or cli.trainer.world_size > 1 or config.trainer.logger or config.trainer.callbacks)
 
 
 def _score_checkpoint(cli: StreamCLI) -> None:

@@ -190,7 +190,7 @@ def _read_dates(spellings: str) -> str:
             ELSE try_strptime(part.day, {list(numeric_dates + PLAIN_DATES)}) END"""
         clock = f"CASE part.clock WHEN '' THEN 0 ELSE epoch(try_strptime(part.clock, {CLOCKS})::TIME) END"
         zone = """CASE part.sign WHEN '' THEN 0
-            ELSE (part.sign || '60')::INT * (60 * part.hours::INT + ('0' || part.minutes)::INT) END"""
+            ELSE (part.sign || '60')::INT * (60 * ('0' || part.hours)::INT + ('0' || part.minutes)::INT) END"""
         return f"coalesce(iso, epoch({day}) + {clock} - {zone})"
 
     return rf"""

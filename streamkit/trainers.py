@@ -10,6 +10,7 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
+from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
 from streamkit.checkpoints import WholeCheckpoints
 from streamkit.errors import UserError, require
@@ -29,6 +30,14 @@ class _GivenCheckpointsOnly(_CheckpointConnector):
     """Under SLURM, Lightning's own loads any hpc_ckpt_N.ckpt in the root folder, whichever run left it there."""
 
     _hpc_resume_path = None
+
+
+class _PassingSigtermOn(_SignalConnector):
+    """Lightning's own starts a broadcast in the middle of whatever the processes are doing, which can hang them."""
+
+    def _sigterm_notifier_fn(self, signum: Any, _: Any) -> None:
+        if launcher := self.trainer.strategy.launcher:
+            launcher.kill(signum)
 
 
 def quiet_lightning() -> None:
@@ -55,6 +64,7 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback], cpu_on
     except (MisconfigurationException, ValueError) as error:
         raise unusable(error) from error
     trainer._checkpoint_connector = _GivenCheckpointsOnly(trainer)
+    trainer._signal_connector = _PassingSigtermOn(trainer)
     check_trainer(trainer, cpu_only)
     strategy = trainer.strategy
     # Processes that end with the fit would take its results with them.

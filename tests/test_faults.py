@@ -18,6 +18,7 @@ from streamkit.files import scratch_folder
 from streamkit.jobs import Jobs
 from tests.helpers import loaded_file, small_table
 from tests.tensors.helpers import waves
+from tests.test_processes import LOOPBACK
 
 EVENTS = "--config=events", "--data.path=events.csv", "--trainer.max_epochs=4"
 TENSOR = "--config=tensor", "--data.path=waves.csv", "--data.modes=[site, sensor]", "--model.tuning_passes=0"
@@ -100,14 +101,17 @@ def test_a_size_past_the_limit_is_refused_by_name(fit, monkeypatch, option, name
     assert (done.status, f"Lower {named}" in done.err) == (2, True)
 
 
-def test_sigterm_ends_with_status_143_and_the_command_that_resumes(lightning, table):
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_sigterm_ends_with_status_143_and_the_command_that_resumes(lightning, table, processes):
     command = [sys.executable, "-um", "streamkit", "fit", *EVENTS, "--trainer.max_epochs=1000", "--model.patience=1000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command += ["--config=ddp", "--trainer.accelerator=cpu", "--trainer.devices=2"] * (processes > 1)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | LOOPBACK) as process:
         assert any("epoch 1" in line for line in process.stdout)
         process.terminate()
         said = process.stdout.read()
     assert process.returncode == 143
-    assert lightning(*said.split("To resume: lightning ")[1].split(), "--trainer.max_time=00:00:00:00").status == 0
+    briefly = "--trainer.max_time=00:00:00:00", "--trainer.strategy=auto", "--trainer.devices=1"
+    assert lightning(*said.split("To resume: lightning ")[1].split(), *briefly).status == 0
 
 
 def test_rows_that_a_killed_reader_left_are_removed_by_the_next_but_a_living_ones_stay(monkeypatch, table, tmp_path):

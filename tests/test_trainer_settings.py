@@ -63,6 +63,7 @@ def test_a_run_that_validates_within_epochs_resumes_to_an_unbroken_ones_scores(l
     command += "--trainer.max_epochs=4", "--trainer.val_check_interval=0.25"
     broken = lightning(*command, f"--trainer.callbacks+={__name__}.Interrupt")
     assert broken.status == 130
+    monkeypatch.delattr(Interrupt, "on_train_batch_end")
     resumed, unbroken = lightning(*broken.out.split("To resume: lightning ")[1].split()), lightning(*command)
     assert resumed.scores == unbroken.scores
     pd.testing.assert_series_equal(*(pd.read_csv(run.folder / "history.csv")["val/nll"] for run in (resumed, unbroken)))

@@ -38,11 +38,6 @@ class EventsData(LogLoader):
     Args:
         path: A table (CSV, TSV, Parquet or JSON Lines), a folder or glob of them, or a named data set's raw files.
             From Python, also a pandas or polars frame.
-        batch_size: Sequences in a training step. None sizes the steps from the data.
-        q: How many labels of a group each event holds: one number for all groups, or a number by group.
-            Without it, a group counts where 95% of training events agree.
-        split_seed: Seeds the split by entity.
-        time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
         entity: The column that says whose event a row is.
         time: The column of dates or numbers.
         labels: The column of labels, or several as in [action, coin]. Left open, it is `label`.
@@ -51,6 +46,11 @@ class EventsData(LogLoader):
         resolution: Round times down, so that the rows of a period are one event: day, week, month, 6h, or a number.
         split_by: 'entity', 'time', a column of train, val and test, or 'test' to score everything. Left open, a
             column called split is used if there is one, or else the entity.
+        batch_size: Sequences in a training step. None sizes the steps from the data.
+        q: How many labels of a group each event holds: one number for all groups, or a number by group.
+            Without it, a group counts where 95% of training events agree.
+        split_seed: Seeds the split by entity.
+        time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
         min_label_count: Leave out labels that are in fewer events than this.
         max_labels: Keep only this many labels, the most frequent. 0 keeps all, as do most sources when it is open.
         max_entities: Keep only a fixed sample of this many. 0 keeps all, as do most sources when it is open.
