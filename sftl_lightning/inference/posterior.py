@@ -13,7 +13,7 @@ from sftl_lightning.inference.filtering import Chunk, Rules, Slots, filter_chunk
 from sftl_lightning.inference.forms import cp_form, entry_moments
 from sftl_lightning.inference.kalman import Scratch
 from sftl_lightning.inference.matern import dynamics
-from sftl_lightning.inference.records import History, Objects, appended, check_range, like, with_room
+from sftl_lightning.inference.records import COPIED, History, Objects, appended, check_range, like, with_room
 from sftl_lightning.inference.smoothing import Chain, Queries, smooth
 
 # Inverting the core's precision costs as much as several timestamps, and a static core soon settles. So its evidence
@@ -62,7 +62,8 @@ class Posterior:
         chunk = Chunk(times, objects, values + self.settings.level, learned, *np.empty((3, len(times))))
         if self.settings.keep_history:
             steps = objects.size
-            if self._most_steps and self.step_count + steps > max(len(self.history.times), self._most_steps // 2):
+            # Near the limit, room for steps that will not come could cost a copy.
+            if self._most_steps and self.step_count + steps > max(len(self.history.times), COPIED * self._most_steps):
                 steps = len(np.unique(times[:, None] + 1j * objects))
             self.history = with_room(self.history, self.step_count, steps, self._most_steps)
         most = int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))

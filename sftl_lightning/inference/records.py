@@ -30,19 +30,20 @@ class History(NamedTuple):
 
 
 Rows = TypeVar("Rows", bound=NamedTuple)
+COPIED = 0.4
 
 
 def with_room(rows: Rows, used: int, more: int, most: int | None = None) -> Rows:
     """The same record, or a copy with room for `more` rows after those in use.
 
     Args:
-        most: rows that fit in memory. No more than half as many are ever copied, so the two copies fit too.
+        most: rows that fit in memory. No more than `COPIED` of them are ever copied, so both copies fit too.
     """
     if used + more <= len(rows[0]):
         return rows
     size = 2 * used + more
-    if most and size > most // 2:
-        size = max(used + more, most // 2 if used + more <= most // 2 else most)
+    if most and size > (copied := int(COPIED * most)):
+        size = copied if used + more <= copied else max(used + more, most)
     # Zeros take no memory until they are written.
     larger = rows._make(np.zeros((size, *column.shape[1:]), column.dtype) for column in rows)
     for new, old in zip(larger, rows, strict=True):
