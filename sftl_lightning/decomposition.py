@@ -72,12 +72,12 @@ class Decomposition:
         if to_learn:
             _check_sizes(entries, self.columns)
         older = entries.times < self.latest.time
-        if self.settings.keep_history:
+        if self.settings.keep_history or to_learn:
             older &= to_learn & (entries.records["split"] == Split.TRAIN)
         if older.any():
             entry = np.flatnonzero(older)[entries.records["row"][older].argmin()]
             time, latest = shown_times([entries.times[entry], self.latest.time], self.time_unit)
-            why = "a stream only moves forward" if to_learn else "with keep_history false it keeps no past"
+            why = "a stream only moves forward" if to_learn else "without a history it keeps no past"
             raise UserError(
                 f"{entries.name_row(entry)}: its time, {time}, is before the stream's latest, {latest}, and {why}.\n"
                 "Give only rows from that time on, or fit all the rows afresh."
@@ -149,7 +149,7 @@ class Decomposition:
     def factors(self, mode: str, names: Names, times: Floats) -> tuple[Floats, Floats]:
         """Means and standard deviations, [names, times, rank]."""
         if not self.settings.keep_history and (times < self.intervals.time).any():
-            raise UserError("With keep_history false, factors are known only from the stream's latest time on.")
+            raise UserError("Without a history, factors are known only from the stream's latest time on.")
         number, places = self._mode(mode), np.arange(len(names)).repeat(len(times))
         moments = self.objects.factor_moments(number, names, places, np.tile(times, len(names)))
         means, stds = self.posterior.factor_marginals(moments, number)

@@ -2,10 +2,12 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning import Callback, Trainer
@@ -35,6 +37,9 @@ from streamkit.report.page import Report
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
 
+REPEATED = "rows had been learned before, and were not learned again"
+PAST = "held-out rows lie in the past of a stream without a history, and were not scored"
+
 
 class Beginning(Callback):
     """Starts a stream unless a checkpoint has brought one, which `setup` is too early to know."""
@@ -51,6 +56,7 @@ class SFTL(StreamModel):
     """
 
     cpu_only, settings_of = True, Settings
+    may_become: ClassVar = {"keep_history": False}
     state: Decomposition
 
     def __init__(self, **settings: Any) -> None:
@@ -58,7 +64,8 @@ class SFTL(StreamModel):
         self.given = Settings(**settings)
         self.save_hyperparameters(asdict(self.given))
         self.automatic_optimization = False
-        self._position = self._entries_learned = self._repeats = 0
+        self._position = self._entries_learned = 0
+        self._passed_over: Counter[str] = Counter()
         self._last_value = LastValue()
         self._tuning_seconds = self._started = self._pass_seconds = 0.0
 
@@ -74,6 +81,8 @@ class SFTL(StreamModel):
         for name, most in {"min_epochs": 1, "min_steps": 0}.items():
             asked = getattr(self.trainer, name)
             require((asked or 0) <= most, f"--trainer.{name}", asked, "left out, since SFTL reads its data once")
+        for name in ("max_epochs", "max_steps", "limit_train_batches") if stage == "fit" else ():
+            require(getattr(self.trainer, name) != 0, f"--trainer.{name}", 0, "above 0, or nothing is learned")
 
     def on_train_start(self) -> None:
         self._started, self._entries_learned = time.perf_counter(), 0
@@ -81,8 +90,10 @@ class SFTL(StreamModel):
     def training_step(self, step: Step, batch_idx: int) -> dict[str, Any]:
         # Without a history, held-out entries can be answered only as the stream passes them.
         entries = step.entries.of_split(Split.TRAIN) if self.state.settings.keep_history else step.entries
-        entries = entries[~(repeated := self.state.latest.repeats(entries))]
-        self._repeats += int(repeated.sum())
+        repeated = self.state.latest.repeats(entries)
+        past = (entries.times < self.state.latest.time) & (entries.records["split"] != Split.TRAIN)
+        self._passed_over += Counter({REPEATED: int(repeated.sum()), PAST: int(past.sum())})
+        entries = entries[~(repeated | past)]
         answers = self.state.learn(entries)
         self._position = step.stop
         self._entries_learned += int((entries.records["split"] == Split.TRAIN).sum())
@@ -95,8 +106,7 @@ class SFTL(StreamModel):
 
     def on_train_epoch_end(self) -> None:
         self.trainer.should_stop = True
-        if self._repeats:
-            show(self.trainer, f"{self._repeats:,} rows had been learned before, and were not learned again.")
+        show(self.trainer, *(f"{count:,} {reason}." for reason, count in self._passed_over.items()))
         if self._position < (total := len(self._data.spool)):
             show(self.trainer, f"Stopped after {self._position:,} of {total:,} entries. Resuming goes on from there.")
 
@@ -133,6 +143,8 @@ class SFTL(StreamModel):
         self.state = Decomposition.from_state_dict(checkpoint["stream"])
         if self._trainer is None or self.trainer.state.fn != "fit":
             return
+        if self.state.settings.keep_history and not self.given.keep_history:
+            self.state.forget_history()
         data, stored = self._data, checkpoint.get("data", {})
         same = stored.get("fingerprint") == data.spool.fingerprint
         self._position = data.start = stored["position"] if same else 0
@@ -203,8 +215,10 @@ class SFTL(StreamModel):
         self._make_room(data)
 
     def _make_room(self, data: TensorData) -> None:
-        if not self.state.has_room(data.head(1), len(data.spool) - data.start, data.chunks()):
+        chunks = islice(data.chunks(), self.trainer.max_steps if self.trainer.max_steps > 0 else None)
+        if not self.state.has_room(data.head(1), len(data.spool) - data.start, chunks):
             show(self.trainer, HISTORY_FULL)
+            data.notes.append(HISTORY_FULL)
             self.state.forget_history()
 
     @property

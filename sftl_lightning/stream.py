@@ -25,7 +25,7 @@ from streamkit.splits import Split
 from streamkit.tables import column_names, column_positions
 from streamkit.times import AS_GIVEN, shown_times
 
-KEPT = "rows_skipped", "rows_repeated", "_last_frame", "_nanoseconds"
+KEPT = "rows_skipped", "rows_repeated", "_last_frame", "_exact_time"
 
 
 class TensorStream:
@@ -61,8 +61,7 @@ class TensorStream:
         self.rows_repeated = 0
         """How many had been learned before, and were not learned again."""
         self._last_frame = ""
-        self._nanoseconds = 0
-        """What the latest time had past its microsecond."""
+        self._exact_time = ""
 
     @property
     def settings(self) -> Settings:
@@ -73,7 +72,7 @@ class TensorStream:
     def time(self) -> Any:
         """Of the latest entry learned. A date is in UTC."""
         (time,) = shown_times([self._begun.latest.time], self._begun.time_unit)
-        return time + pd.Timedelta(self._nanoseconds) if self._nanoseconds else time
+        return pd.Timestamp(self._exact_time) if self._exact_time else time
 
     @property
     def scores(self) -> dict[str, float]:
@@ -105,7 +104,7 @@ class TensorStream:
         self._state, self._last_frame = state, checksum if len(entries) else self._last_frame
         self.rows_skipped += len(frame) - len(passing)
         self.rows_repeated += int(repeated.sum())
-        self._note_nanoseconds(frame, entries.of_split(Split.TRAIN), time_before)
+        self._note_exact_time(frame, entries.of_split(Split.TRAIN), time_before)
         if state.time_unit == AS_GIVEN:
             self._time_format = "number"
         return _with(frame, entries, mean=answers.means, std=answers.stds, anomaly=answers.anomalies(entries.values))
@@ -163,13 +162,16 @@ class TensorStream:
             raise UserError("The stream has learned nothing yet. Call `update` first.")
         return self._state
 
-    def _note_nanoseconds(self, frame: pd.DataFrame, learned: Entries, time_before: float) -> None:
-        """The model's times end at the microsecond, but `frame.time > stream.time` must not choose a row again."""
+    def _note_exact_time(self, frame: pd.DataFrame, learned: Entries, time_before: float) -> None:
+        """Days in float64 lose nanoseconds, but `frame.time > stream.time` must choose exactly the later rows."""
         if len(rows := learned.records["row"][learned.times == self._begun.latest.time]):
             (place,) = column_positions(FRAME, list(map(str, frame.columns)), [self._columns.time], ()).values()
-            cells = frame.iloc[:, place].array[rows]
-            finest = int(cells.max().value % 1000) if getattr(cells, "unit", "") == "ns" else 0
-            self._nanoseconds = max(finest, self._nanoseconds * (self._begun.latest.time == time_before))
+            cells, before = (
+                frame.iloc[:, place].array[rows],
+                self._exact_time * (self._begun.latest.time == time_before),
+            )
+            exact = str(pd.Timestamp(pd.Timestamp(cells.max()).to_datetime64())) if cells.dtype.kind == "M" else ""
+            self._exact_time = max(exact, before)
 
     def _begin(self, entries: Entries) -> Decomposition:
         check_new_stream(self._given, entries, len(entries), [entries])

@@ -100,6 +100,11 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
+def trained_paths(checkpoint: dict[str, Any]) -> list[str]:
+    paths = [*checkpoint.get("earlier_paths", []), checkpoint["settings"]["data"]["init_args"].get("path")]
+    return list(dict.fromkeys(filter(None, paths)))
+
+
 def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The checkpoint's settings as a config. Parsing one imports its classes, so only this project's are kept."""
     settings = checkpoint["settings"]

@@ -1,7 +1,7 @@
 """What the command line asks of a model and of its data, beyond Lightning's own interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -10,7 +10,7 @@ from lightning import LightningDataModule, LightningModule
 from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 from rich.console import RenderableType
 
-from streamkit.checkpoints import WholeCheckpoints, require_whole, stamp
+from streamkit.checkpoints import WholeCheckpoints, require_whole, stamp, trained_paths
 from streamkit.report.page import Report
 from streamkit.trainers import check_trainer
 
@@ -41,8 +41,8 @@ class StreamData(LightningDataModule, ABC):
         """How many batches the command will take of "train", "val" and "test", where it takes any."""
 
     def sources(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
-        """Where this data lies, and where the checkpoint's did."""
-        return [self.hparams.get("path"), checkpoint["settings"]["data"]["init_args"].get("path")]
+        """Where this data lies, and where all that the checkpoint was trained on did."""
+        return [self.hparams.get("path"), *trained_paths(checkpoint)]
 
 
 class StreamModel(LightningModule, ABC):
@@ -52,6 +52,9 @@ class StreamModel(LightningModule, ABC):
     """The logged figure that chooses the best checkpoint. A model that learns in one pass has none."""
     monitor_mode: ClassVar[Literal["min", "max"]] = "min"
     cpu_only: ClassVar[bool] = False
+    may_become: ClassVar[Mapping[str, Any]] = {}
+    """The values that settings may take though a checkpoint has others."""
+    _earlier_paths: Sequence[str] = ()
 
     def adopt(self, checkpoint: dict[str, Any], data: StreamData, command: str) -> None:
         """Take the checkpoint's shape and bring the data into line with it, or refuse data that does not fit."""
@@ -94,8 +97,10 @@ class StreamModel(LightningModule, ABC):
             settings.update({name: value.item() for name, value in settings.items() if isinstance(value, np.generic)})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._earlier_paths = trained_paths(checkpoint)
         if self._trainer and not isinstance(self.trainer.strategy.checkpoint_io, WholeCheckpoints):
             require_whole(self.trainer.ckpt_path)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp(checkpoint, self.trainer)
+        checkpoint["earlier_paths"] = list(self._earlier_paths)

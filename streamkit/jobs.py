@@ -61,37 +61,44 @@ class Jobs:
     def run(
         self, fits: Mapping[str, Sequence[str]], enough: Callable[[Outcome], bool] = lambda _: False
     ) -> dict[str, Outcome]:
-        """By name, with a line on the console as each ends. Once an outcome is `enough`, no further fit starts."""
+        """By name, with a line on the console as each ends. Once an outcome is `enough`, fits are only reused."""
         gpus = _gpus_for(next(iter(fits.values()))) if fits else []
         slots = self._processes or len(gpus) or cpu_count()
         waiting, free, outcomes = deque(fits), list(range(slots)), dict[str, Outcome]()
+        may_train, has_earlier = True, (self._folder / "finished").exists()
         running: dict[Any, tuple[str, Any, int, float]] = {}
         try:
             while waiting or running:
                 while waiting and free:
                     name, slot = waiting.popleft(), free.pop()
                     own_gpu = {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}
-                    answer, process = self._start(fits[name], own_gpu, threads=max(cpu_count() // slots, 1))
+                    answer, process = self._start(fits[name], own_gpu, max(cpu_count() // slots, 1), may_train)
                     running[answer] = name, process, slot, time.monotonic()
                 for answer in connection.wait(running):
                     name, process, slot, started = running.pop(answer)
-                    outcomes[name] = outcome = _collect(answer, process)
                     free.append(slot)
+                    if not (outcome := _collect(answer, process)):
+                        continue
+                    outcomes[name] = outcome
                     if enough(outcome):
-                        waiting.clear()
+                        may_train, waiting = False, waiting if has_earlier else deque()
                     state = "reused" if outcome.reused else f"{time.monotonic() - started:.0f} s"
                     state = f"failed. {outcome.error}" if outcome.error else state
                     print(f"[{len(outcomes)}/{len(fits)}] {name}: {state}", flush=True)
         finally:
             for _, process, _, _ in running.values():
-                process.kill()
+                process.terminate()
         return {name: outcomes[name] for name in fits if name in outcomes}
 
-    def _start(self, arguments: Sequence[str], environment: dict[str, str], threads: int) -> tuple[Any, Any]:
+    def _start(
+        self, arguments: Sequence[str], environment: dict[str, str], threads: int, may_train: bool
+    ) -> tuple[Any, Any]:
         log = self._folder / "logs" / f"{digest(list(arguments))}.log"
         flags = ["--report=false", *arguments, f"--trainer.default_root_dir={self._folder / 'fits'}"]
         answer, sender = self._context.Pipe(duplex=False)
-        process = self._context.Process(target=_work, args=(flags, log, os.environ | environment, threads, sender))
+        process = self._context.Process(
+            target=_work, args=(flags, log, os.environ | environment, threads, may_train, sender)
+        )
         process.start()
         sender.close()
         return answer, process
@@ -107,7 +114,7 @@ def _gpus_for(arguments: Sequence[str]) -> list[str]:
     return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
-def _collect(answer: Any, process: Any) -> Outcome:
+def _collect(answer: Any, process: Any) -> Outcome | None:
     with answer:
         try:
             return answer.recv()
@@ -118,7 +125,9 @@ def _collect(answer: Any, process: Any) -> Outcome:
             process.join()
 
 
-def _work(arguments: list[str], log: Path, environment: dict[str, str], threads: int, sender: Any) -> None:
+def _work(
+    arguments: list[str], log: Path, environment: dict[str, str], threads: int, may_train: bool, sender: Any
+) -> None:
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(threads)
@@ -127,7 +136,7 @@ def _work(arguments: list[str], log: Path, environment: dict[str, str], threads:
             os.dup2(file.fileno(), stream.fileno())
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        outcome = _fit_or_reuse(arguments, log.parents[1])
+        outcome = _fit_or_reuse(arguments, log.parents[1], may_train)
     except UserError as error:
         outcome = Outcome(error=" ".join(str(error).splitlines()))
     except Exception as error:
@@ -136,7 +145,7 @@ def _work(arguments: list[str], log: Path, environment: dict[str, str], threads:
     sender.send(outcome)
 
 
-def _fit_or_reuse(arguments: list[str], folder: Path) -> Outcome:
+def _fit_or_reuse(arguments: list[str], folder: Path, may_train: bool) -> Outcome | None:
     cli = StreamCLI("fit", arguments)
     cli.datamodule.setup("fit")
     run, idle = cli.pipeline.run, cli.model.idle_settings(cli.datamodule)
@@ -146,6 +155,8 @@ def _fit_or_reuse(arguments: list[str], folder: Path) -> Outcome:
     earlier = folder / "fits" / record.read_text(encoding="utf-8") / "metrics.json" if record.exists() else None
     if earlier and earlier.exists():
         return Outcome(json.loads(earlier.read_text()), earlier.parent, reused=True, idle_settings=idle)
+    if not may_train:
+        return None
     train(cli)
     with replacing(record) as partial:
         partial.write_text(run.path.name, encoding="utf-8")

@@ -93,14 +93,14 @@ def _without_internals(message: str) -> str:
 
 def _keep_stored_model(config: Namespace, stored: dict[str, Any], arguments: list[str]) -> list[str]:
     """Weights fit only the settings they were trained with: a config's others give way, and a flag's are refused."""
-    if not is_stored_class(resolve_name(config.model.class_path), stored["class_path"]):
+    if not is_stored_class(model := resolve_name(config.model.class_path), stored["class_path"]):
         raise UserError(
             f"{config.ckpt_path} holds a {stored['class_path']}, not a {config.model.class_path}. Choose that model."
         )
     flags = {argument.split("=")[0].replace(".init_args", "") for argument in arguments}
     notes = []
     for name, value in stored["init_args"].items():
-        if (asked := config.model.init_args.get(name)) != value:
+        if (asked := config.model.init_args.get(name)) not in (value, model.may_become.get(name, value)):
             if f"--model.{name}" in flags:
                 raise UserError(
                     f"{config.ckpt_path} was trained with model.{name} {'left open' if value is None else value}, "

@@ -13,7 +13,7 @@ from streamkit import slurm
 from streamkit.best_and_last import BestAndLast, OnePassCheckpoints
 from streamkit.checkpoints import read_checkpoint
 from streamkit.console import FitProgress, show
-from streamkit.errors import UserError
+from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
 from streamkit.overhead import skip_idle_hooks
 from streamkit.run_folder import RunFolder
@@ -103,6 +103,8 @@ class Pipeline:
             self.checkpoints.add_to_best(self.trainer, {"scores": scores, "history": self.run.history})
 
     def score_checkpoint(self) -> None:
+        limit = self.trainer.limit_test_batches
+        require(bool(limit) or self._command != "test", "--trainer.limit_test_batches", limit, "above 0 for a test")
         self._score("test" if self._command == "test" else "val", self._ckpt_path)
 
     def finish(self, report: bool) -> None:

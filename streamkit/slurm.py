@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from lightning import Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
+from streamkit.archives import is_whole
 from streamkit.cache import digest
 from streamkit.interfaces import StreamData
 from streamkit.signals import on_signal
@@ -25,7 +27,7 @@ def checkpoint_before_requeue(root: Path, mark: str) -> Path | None:
     if not mark or os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
         return None
     own = (file.with_name("last.ckpt") for file in root.glob(f"*/{MARK_FILE}") if file.read_text() == mark)
-    return max(filter(Path.exists, own), key=os.path.getmtime, default=None)
+    return max(filter(is_whole, own), key=os.path.getmtime, default=None)
 
 
 def requeueing(trainer: Trainer) -> AbstractContextManager[object]:
@@ -33,6 +35,12 @@ def requeueing(trainer: Trainer) -> AbstractContextManager[object]:
     cluster = trainer._accelerator_connector.cluster_environment
     if not (isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue and cluster.requeue_signal):
         return nullcontext()
+    return on_signal(cluster.requeue_signal, _requeue if trainer.is_global_zero else lambda: None)
+
+
+def _requeue() -> None:
     array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
-    command = ["scontrol", "requeue", f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID", "")]
-    return on_signal(cluster.requeue_signal, lambda: trainer.is_global_zero and subprocess.call(command))
+    try:
+        subprocess.call(["scontrol", "requeue", f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID", "")])
+    except OSError as error:
+        warnings.warn(f"The job was not requeued, and trains on: {error}", stacklevel=1)

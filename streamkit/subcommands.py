@@ -9,6 +9,7 @@ from streamkit.cli import Options, StreamCLI
 from streamkit.console import show
 from streamkit.errors import UserError, require
 from streamkit.outputs import require_apart
+from streamkit.trainers import TRAINER_DEFAULTS
 
 PREDICT: Options = {
     "output": {"type": str | None, "help": "The CSV or Parquet file to write."},
@@ -55,9 +56,14 @@ def predict(arguments: Sequence[str]) -> None:
 
 
 def _needs_config(cli: StreamCLI) -> bool:
-    """Whether the run has what no checkpoint brings: a user's own classes, several processes, a logger or callbacks."""
+    """Whether the run has what no checkpoint brings, such as a user's own classes or several processes."""
     config, own = cli.config, all(OWN_CLASS.fullmatch(cli.config[part].class_path) for part in ("model", "data"))
-    return bool(not own or cli.trainer.world_size > 1 or config.trainer.logger or config.trainer.callbacks)
+    machine = ("default_root_dir", "devices", "logger", "callbacks")
+    return (
+        not own
+        or cli.trainer.world_size > 1
+        or any(config.trainer[name] != TRAINER_DEFAULTS.get(name) for name in machine)
+    )
 
 
 def _score_checkpoint(cli: StreamCLI) -> None:

@@ -6,6 +6,7 @@ import os
 import random
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ DEFAULT_DRAWS, MOST_FITS = 20, 10_000
 DISTRIBUTIONS = "uniform", "int_uniform", "log_uniform_values"
 KEYS = "name", "description", "project", "entity", "program", "method", "metric", "parameters", "command", "run_cap"
 METRIC_KEYS = "name", "goal", "target"
+PARAMETER_KEYS = "value", "values", "probabilities", "min", "max", "distribution"
 ARGS, ENVIRONMENT_MACRO = "${args}", re.compile(r"\$\{envvar:([A-Z0-9_]*)\}")
 
 
@@ -46,11 +48,16 @@ class SweepFile:
         require(name.startswith("val/"), f"{path}: the metric", name, "a validation score, such as val/auc")
         require(goal in ("minimize", "maximize"), f"{path}: the goal", goal, "minimize or maximize")
         require(cap is None or (isinstance(cap, int) and cap >= 1), f"{path}: run_cap", cap, "at least 1")
+        with suppress(TypeError, ValueError):
+            target = float(target)  # type: ignore[arg-type]  # YAML takes 1e-3 for text.
         require(isinstance(target, int | float | None), f"{path}: the metric's target", target, "a number")
         for setting, choices in parameters.items():
             _check(f"{path}: {setting}", choices, method)
         unread = [key for key in sweep if key not in KEYS] + [
             f"metric.{key}" for key in metric if key not in METRIC_KEYS
+        ]
+        unread += [
+            f"{own}.{key}" for own, choices in parameters.items() for key in choices if key not in PARAMETER_KEYS
         ]
         notes = ["Bayesian search needs W&B's server, so these settings are drawn at random."] * (method == "bayes")
         notes += [f"`{key}` is not supported here, and is ignored." for key in unread]

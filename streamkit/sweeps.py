@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,14 @@ def sweep(arguments: Sequence[str]) -> None:
     trials = {" ".join(flags_of(trial)): trial for trial in plan.trials(options.count, options.seed)}
     folder = options.output or dated(f"{path.stem}_sweep", options.root)
     fits = {name: plan.arguments(trial, added) for name, trial in trials.items()}
-    outcomes = Jobs(folder, options.processes).run(fits, lambda own: plan.is_reached_by(own.metrics.get(plan.metric)))
+    try:
+        outcomes = Jobs(folder, options.processes).run(
+            fits, lambda own: plan.is_reached_by(own.metrics.get(plan.metric))
+        )
+    except (SystemExit, KeyboardInterrupt):
+        again = ["lightning", "sweep", *arguments, *["--output", folder.as_posix()] * (not options.output)]
+        print(f"\nStopped. To go on: {shlex.join(again)}")
+        raise
     if len(outcomes) < len(fits):
         print(f"{plan.metric} has reached its target of {plan.target}, so the other fits were not started.")
     rows = [

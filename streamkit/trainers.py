@@ -57,11 +57,12 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback], cpu_on
     if cpu_only or (settings.get("accelerator", "auto") == "auto" and not torch.cuda.is_available()):
         settings["accelerator"] = "cpu"
         warnings.filterwarnings("ignore", message="GPU available but not used")
+    require(not settings.get("barebones"), "--trainer.barebones", True, "false, since a run needs its callbacks")
     interval = settings.get("val_check_interval")
     require(isinstance(interval, int | float | None), "--trainer.val_check_interval", interval, "steps, or a share")
     try:
         trainer = Trainer(**settings)
-    except (MisconfigurationException, ValueError) as error:
+    except (MisconfigurationException, ValueError, ImportError) as error:
         raise unusable(error) from error
     trainer._checkpoint_connector = _GivenCheckpointsOnly(trainer)
     trainer._signal_connector = _PassingSigtermOn(trainer)

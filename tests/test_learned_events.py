@@ -10,7 +10,7 @@ import tcmbn_lightning
 from tcmbn_lightning import TCMBN, EventsData
 from tests.helpers import quiet_trainer, small_table
 
-DOUBT = "do not leave out events that the model was trained on"
+DOUBT = "may include events that the model was trained on"
 
 
 @pytest.fixture
@@ -42,6 +42,15 @@ def test_a_grown_table_scores_the_old_test_split_and_the_new_entities(trained, l
     assert (grown.scores, "not scored" in expected.out) == (pytest.approx(expected.scores), False)
     old[~old.entity.isin(unseen)].to_csv("learned.csv")
     assert "trained or chosen on all" in score_all(lightning, trained.folder / "best.ckpt", "learned.csv").err
+
+
+def test_a_table_saved_another_way_is_matched_or_doubted(trained, lightning):
+    frame, best = small_table(), trained.folder / "best.ckpt"
+    frame.astype({"entity": float}).replace("coin-003", "coin-002").to_csv("floats.csv")
+    frame.assign(entity=frame.entity.map("{:04}".format)).to_csv("padded.csv")
+    floats, padded = score_all(lightning, best, "floats.csv"), score_all(lightning, best, "padded.csv")
+    events = [pd.read_csv(run.folder / "test_labels.csv").support.sum() for run in (floats, trained)]
+    assert (events[0], DOUBT in floats.out, DOUBT in padded.out) == (events[1], False, True)
 
 
 def test_without_the_training_table_the_scores_say_what_they_may_hold(trained, lightning, table):

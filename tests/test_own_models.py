@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 
 import tcmbn_lightning
@@ -35,6 +36,11 @@ class Recurrent(nn.Module):
         states = torch.cat(
             [self.gru(own)[0] for own in x.tensor_split([] if self.fault == "no offsets" else offsets[1:-1].tolist())]
         )
+        if self.fault == "blocks":
+            blocks = (block for own in states.tensor_split(offsets[1:-1].tolist()) for block in own.split(4))
+            return torch.cat([block.mean(0).expand_as(block) for block in blocks])
+        if self.fault == "length":
+            return states + torch.from_numpy(np.diff(offsets).repeat(np.diff(offsets)))[:, None] / 10
         return states + self.gate * states.roll(-1, 0) * (self.fault == "gated")
 
 
@@ -50,11 +56,33 @@ class Own(EventModel):
         return torch.optim.Adam(self.parameters(), 0.01)
 
 
-@pytest.mark.parametrize("fault", ["bidirectional", "next time", "no offsets", "gated"])
+@pytest.mark.parametrize("fault", ["bidirectional", "next time", "no offsets", "blocks", "length", "gated"])
 def test_a_model_that_reads_ahead_is_refused(fault):
     with pytest.raises(UserError, match="Own reads ahead"):
         tcmbn_lightning.fit(small_table(), model := Own(fault), max_epochs=1, verbose=False)
     assert (model.global_step == 0) == (fault != "gated")
+
+
+def test_a_hook_that_makes_a_model_of_ours_read_ahead_is_refused():
+    hook = LambdaCallback(
+        on_fit_start=lambda _, model: model.encoder.register_forward_hook(lambda *own: own[2].roll(-1, 0))
+    )
+    with pytest.raises(UserError, match="TCMBN reads ahead"):
+        tcmbn_lightning.fit(small_table(), TCMBN(), verbose=False, callbacks=hook)
+
+
+def test_weights_that_the_class_cannot_take_name_the_cause():
+    class Forgetful(Own):
+        def __init__(self, width=2):
+            EventModel.__init__(self, 0, 20)
+            self.width = width
+
+        def networks(self, labels):
+            return Recurrent(labels, ""), MixtureHead(8, labels, self.width)
+
+    tcmbn_lightning.fit(small_table(), Forgetful(3), 1, verbose=False).save("own.ckpt")
+    with pytest.raises(UserError, match="save_hyperparameters"):
+        tcmbn_lightning.load("own.ckpt")
 
 
 @every_model

@@ -163,6 +163,8 @@ def test_an_output_neither_replaces_nor_joins_any_data(lightning, trained_on, as
         lambda numbers: numbers + 0.5,
         lambda numbers: numbers.map(lambda number: uuid.UUID(int=number)),
         lambda numbers: numbers.map("{:03}".format),
+        lambda numbers: numbers.map("{:<5}".format),
+        lambda numbers: pd.to_datetime(numbers, unit="D", utc=True),
     ],
 )
 def test_ids_and_labels_come_back_as_the_frame_has_them(ids):
@@ -171,12 +173,33 @@ def test_ids_and_labels_come_back_as_the_frame_has_them(ids):
     predictor = fit(frame, GlobalFrequencyModel(), max_epochs=1, verbose=False)
     futures = predictor.sample_futures(frame, samples=9)
     assert futures.label.isna().any()
-    for rows in (predictor.predict(frame), predictor.given(frame, frame.label[0]), futures.dropna()):
+    for rows in (predictor.predict(frame), predictor.given(frame, predictor.labels[0]), futures.dropna()):
         assert len(rows.merge(frame[["entity"]].drop_duplicates()).merge(frame[["label"]].drop_duplicates())) == len(
             rows
         )
     sets = predictor.most_likely_sets(frame.set_index("entity"))
     assert (set(sets.entity), set(sets.labels.explode()) <= set(frame.label)) == (set(frame.entity), True)
+
+
+def test_whole_numbers_as_labels_are_known_in_lists_and_beside_an_empty_cell():
+    frame = small_table(12).assign(label=lambda rows: pd.factorize(rows.label)[0]).drop(columns="group")
+    predictor = fit(frame, max_epochs=1, verbose=False)
+    expected = predictor.predict(frame)
+    pd.testing.assert_frame_equal(
+        predictor.predict(frame.groupby(["entity", "time"]).label.agg(list).to_frame()), expected
+    )
+    pd.testing.assert_frame_equal(predictor.predict(frame.astype({"label": float})), expected.astype({"label": float}))
+    with pytest.raises(UserError, match="no setting 'tiem'"):
+        predictor.predict(frame, tiem="when")
+
+
+def test_the_training_table_is_known_by_its_own_columns(predictor, lightning):
+    predictor.save("model.ckpt")
+    write_files({"trained.csv": orders().to_csv(), "asked.csv": orders().rename(columns={"who": "id"}).to_csv()})
+    done = lightning(
+        "predict", "--ckpt_path=model.ckpt", "--data.path=asked.csv", "--data.entity=id", "--output=trained.csv"
+    )
+    assert "would overwrite data: it has who, when, label" in done.err
 
 
 def test_a_polars_frames_whole_numbers_stay_so(predictor):

@@ -47,6 +47,8 @@ def test_a_requeued_job_continues_its_own_run_and_no_other(fit, monkeypatch):
     assert (Path("asked").read_text(), list(Path().rglob("hpc*"))) == ("requeue 41\n", [])
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     continued, other_settings = fit(limited, epochs=4), fit(limited, epochs=3)
+    os.truncate(continued.folder / "last.ckpt", 999)
+    assert fit(limited, epochs=4).metrics["fit/epochs_run"] == 2
     monkeypatch.setenv("SLURM_JOB_ID", "42")
     other_job = fit(limited, epochs=4)
     assert [run.metrics["fit/epochs_run"] for run in (continued, other_settings, other_job)] == [2, 3, 4]

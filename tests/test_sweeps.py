@@ -76,13 +76,19 @@ def test_a_setting_without_effect_is_named_and_wins_nothing(lightning):
         assert said in done.out
 
 
-def test_a_sweep_ends_at_its_target_and_names_what_it_ignores(lightning, table):
-    changes = {"metric": {"name": "val/nll", "target": 99}, "early_terminate": {"type": "hyperband"}}
-    done = lightning(
-        "sweep", "--config", sweep_with(**changes), "--processes=1", "--data.path", table, "--trainer.max_epochs=1"
-    )
-    assert len(pd.read_csv(done.folder / "ranking.csv")) == 1
-    assert all(said in done.out for said in ("reached its target", "`early_terminate` is not supported"))
+def test_a_sweep_ends_at_its_target_keeps_finished_fits_and_names_what_it_ignores(lightning, table):
+    def sweep(*options, **metric):
+        parameters = {"model.components": {"values": [2, 3], "q": 1}}
+        file = sweep_with(metric={"name": "val/nll", **metric}, early_terminate={}, parameters=parameters)
+        done = lightning(
+            "sweep", "--config", file, "--processes=1", "--data.path", table, "--trainer.max_epochs=1", *options
+        )
+        return len(pd.read_csv(done.folder / "ranking.csv")), done.out
+
+    fits, said = sweep("--output=out", target="1e2")
+    assert (fits, "reached its target" in said) == (1, True)
+    assert all(f"`{key}` is not supported" in said for key in ("early_terminate", "model.components.q"))
+    assert [sweep("--output=out", **metric)[0] for metric in ({}, {"target": 100})] == [2, 2]
 
 
 def test_the_command_and_the_cap_are_read_as_by_wandb(monkeypatch):

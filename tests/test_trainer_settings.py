@@ -33,6 +33,7 @@ class Interrupt(Callback):
         "limit_test_batches=0.01",
         "check_val_every_n_epoch=0",
         "accumulate_grad_batches=0",
+        "barebones=true",
     ],
 )
 def test_a_setting_that_cannot_work_is_refused_before_any_training(fit, setting):

@@ -61,6 +61,13 @@ class Events:
         times, splits = self.times[events], self.splits[events]
         return Events(self.entities[sequences], starts, times, splits, label_starts, self.label_ids[rows])
 
+    def first(self, counts: Indices) -> "Events":
+        """So many of each sequence's events."""
+        kept = np.arange(len(self.times)) < (self.starts[:-1] + counts).repeat(self.lengths)
+        sizes = np.diff(self.label_starts)
+        labels = offsets_of(sizes[kept]), self.label_ids[kept.repeat(sizes)]
+        return Events(self.entities, offsets_of(counts), self.times[kept], self.splits[kept], *labels)
+
     def extended(self, times: NDArray[np.float64], sizes: Indices, label_ids: Indices) -> "Events":
         """Each sequence with one more event, which holds so many of the labels. Only these events are test."""
         ends = self.starts[1:]

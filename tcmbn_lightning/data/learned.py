@@ -47,12 +47,21 @@ class Learned:
         return {name: getattr(self, name) for name in ("edition", "fingerprint", "until", "earlier_until")}
 
 
-def among(events: Events, others: Events, before: Split) -> NDArray[np.bool_]:
-    """Which events the others hold too, with the same entity, time and labels, in a split before this one."""
-    return np.isin(_keys(events), _keys(others)[others.splits < before])
+def among(events: Events, others: Events, before: Split) -> NDArray[np.bool_] | None:
+    """Which events the others hold too, by entity and time, in a split before this one.
+
+    None where the two share no event, as when ids are spelled otherwise; or where most that they seem to share differ
+    in their labels, as when both count their ids and times from 0.
+    """
+    (moments, labels), (their_moments, their_labels) = _checksums(events), _checksums(others)
+    if 2 * np.isin(moments ^ labels, their_moments ^ their_labels).sum() <= np.isin(moments, their_moments).sum():
+        return None
+    return np.isin(moments, their_moments[others.splits < before])
 
 
-def _keys(events: Events) -> NDArray[np.uint64]:
+def _checksums(events: Events) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """Of each event's entity and time, and of its labels."""
+    ids = hash_array(np.array([name.removesuffix(".0") for name in events.entities], object), categorize=False)
     sums = np.r_[np.uint64(0), hash_array(events.label_ids + 1).cumsum()]
-    labels, times = np.diff(sums[events.label_starts]), events.times.round(TIME_DECIMALS)
-    return hash_array(hash_array(events.entities).repeat(events.lengths) ^ hash_array(times)) ^ labels
+    moments = hash_array(ids.repeat(events.lengths) ^ hash_array(events.times.round(TIME_DECIMALS)))
+    return moments, np.diff(sums[events.label_starts])

@@ -46,6 +46,16 @@ class EventLog:
             )
         return chosen.tolist()
 
+    def spelled_as(self, known: list[str]) -> "EventLog":
+        """Beside one empty cell, pandas turns the label 7 into 7.0. Each takes the spelling that is known."""
+        own = set(self.schema.labels)
+        spellings = {name.removesuffix(".0"): name for name in known if name not in own}
+        unknown = own - set(known)
+        labels = [
+            spellings.get(name.removesuffix(".0"), name) if name in unknown else name for name in self.schema.labels
+        ]
+        return replace(self, schema=replace(self.schema, labels=labels))
+
     def packed(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays = vars(self.events) | {"label_counts": self.label_counts}
         entities = arrays.pop("entities").tolist()

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pkgutil import resolve_name
 
 import numpy as np
@@ -126,7 +127,7 @@ class EventsData(LogLoader):
 
     def read_histories(self, trained: Schema) -> None:
         """In place of `setup`: all the events of every entity, with the labels of a trained model, to predict from."""
-        self._log = log = self._load(histories=True)
+        self._log = log = self._load(histories=True).spelled_as(trained.labels)
         self.edition, self._origin = log.provenance.edition, log.provenance.origin
         unknown = sorted(set(log.schema.labels) - set(trained.labels))
         example = next(iter(unknown), None)
@@ -161,8 +162,8 @@ class EventsData(LogLoader):
         scored = events.predicted(split)
         if events.fingerprint() != learned.fingerprint and (events.times[scored] <= learned.until).any():
             learned.found = learned.found or self._read_again(learned)
-            if learned.found and learned.reading["init_args"].get("resolution") == self.hparams["resolution"]:
-                known = among(events, learned.found, split) & (events.splits == split)
+            alike = learned.reading["init_args"].get("resolution") == self.hparams["resolution"]
+            if learned.found and alike and (known := among(events, learned.found, split)) is not None:
                 events = replace(events, splits=np.where(known, np.int8(Split.TRAIN), events.splits))
             else:
                 doubtful_until = max(doubtful_until, learned.until)
@@ -188,6 +189,9 @@ class EventsData(LogLoader):
         return None
 
     def _renumber(self, trained: Schema, training: bool) -> None:
+        common = set(self._common)
+        kept, self._log = [label in common for label in self._log.schema.labels], self._log.spelled_as(trained.labels)
+        self._common = list(compress(self._log.schema.labels, kept))
         counts, known = dict(zip(self._log.schema.labels, self._log.label_counts, strict=True)), set(trained.labels)
         unknown = [label for label in self._common if label not in known]
         if unknown and (

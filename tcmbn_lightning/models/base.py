@@ -20,6 +20,7 @@ from streamkit.checkpoints import global_seed
 from streamkit.console import console_table
 from streamkit.errors import UserError, require
 from streamkit.interfaces import StreamData, StreamModel
+from streamkit.outputs import require_no_data
 from streamkit.report.page import Report
 from streamkit.run_folder import RunFolder
 from streamkit.splits import Split
@@ -104,7 +105,13 @@ class EventModel(StreamModel):
         """Become the checkpoint's model, ready to predict."""
         self.build(Schema(**checkpoint["schema"]))
         self._take_facts(checkpoint)
-        self.load_state_dict(checkpoint["state_dict"])
+        try:
+            self.load_state_dict(checkpoint["state_dict"])
+        except RuntimeError as error:
+            raise UserError(
+                f"The checkpoint's weights do not fit {type(self).__name__} as it is defined here. The class must be "
+                f"as in training, and call save_hyperparameters().\n{str(error).splitlines()[-1].strip()}"
+            ) from error
         self.eval()
 
     def encode(self, batch: Batch) -> Any:
@@ -140,10 +147,7 @@ class EventModel(StreamModel):
             self.monitor, self.least_gain, self.patience, mode=self.monitor_mode, strict=False, check_finite=False
         )
         present = self.trainer.callbacks  # type: ignore[attr-defined]
-        callbacks = [CpuSettings(), Scoring(), GapScoring(), self._epoch_figures, stopping]
-        # The tests hold this package's own networks to it.
-        if not type(self).__module__.startswith("tcmbn_lightning."):
-            callbacks.append(Causality())
+        callbacks = [CpuSettings(), Causality(), Scoring(), GapScoring(), self._epoch_figures, stopping]
         if self.has_graph and any(isinstance(logger, WandbLogger) for logger in self.trainer.loggers):
             callbacks.append(LabelGraphs())
         return [own for own in callbacks if not any(isinstance(c, type(own)) for c in present)]
@@ -155,6 +159,9 @@ class EventModel(StreamModel):
         if hasattr(self, "schema"):
             data.use_labels_of(self.schema, training=stage == "fit")
         else:
+            averaging = (own for own in self.trainer.callbacks if "WeightAveraging" in type(own).__name__)  # type: ignore[attr-defined]
+            if found := next(averaging, None):
+                raise UserError(f"{type(found).__name__} copies a model before the data has given it its layers.")
             self.build(data.schema)
             self.start_from(data.events)
         self._track_learning(data, stage)
@@ -219,6 +226,13 @@ class EventModel(StreamModel):
         self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
     ) -> list[str]:
         assert isinstance(data, EventsData)
+        for reading in (checkpoint["settings"]["data"]["init_args"], data.hparams):
+            columns = [
+                reading.get("entity", "entity"),
+                reading.get("time", "time"),
+                *(reading.get("labels") or ["label"]),
+            ]
+            require_no_data(output, columns, ["probability", "predicted"])
         self.prepare_to_predict(checkpoint, data)
         return write_forecasts(self, data, output, top_k)
 

@@ -29,8 +29,8 @@ def doubt(metrics: Mapping[str, Any], split: str) -> str:
     if not (count := metrics.get(f"{split}/events_maybe_learned")):
         return ""
     return (
-        f"These scores do not leave out events that the model was trained on: {count:,.0f} of those scored are no "
-        "later than a training table that is not here to compare with."
+        f"These scores may include events that the model was trained on: {count:,.0f} of those scored are no later "
+        "than its training data, and could not be checked against it."
     )
 
 

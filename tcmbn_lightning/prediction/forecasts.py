@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 
 from streamkit.errors import UserError
-from streamkit.outputs import require_no_data
 from streamkit.splits import Split
 from streamkit.spreadsheets import without_dictionaries, write_table
 from streamkit.times import DAYS, SECONDS_A_DAY
@@ -46,8 +45,6 @@ def next_batches(model: "EventModel", histories: Events, window: int) -> Iterato
 
 def write_forecasts(model: "EventModel", data: EventsData, output: Path, top_k: int | None) -> list[str]:
     """Returns lines for the console."""
-    names = [data.hparams["entity"], data.hparams["time"], *(data.hparams["labels"] or ["label"])]
-    require_no_data(output, names, ["probability", "predicted"])
     chunks = forecasts(model, data.events, data.hparams["window"], top_k)
     first = next(chunks)
     write_table(output, without_dictionaries(first).schema, chain([first], chunks))

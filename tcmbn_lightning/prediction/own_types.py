@@ -2,33 +2,47 @@
 
 from contextlib import suppress
 from itertools import chain
-from uuid import UUID
 
 import pandas as pd
 import pyarrow as pa
 
 from streamkit.delimited import column_key
 from streamkit.formats import Frame
+from streamkit.tables import database, read_table
 
 
-def in_own_type(texts: pd.Series, frame: Frame, column: str) -> pd.Series:
+def in_own_type(texts: pd.Series, frame: Frame, column: str, may_be_lists: bool) -> pd.Series:
     """Where any of the texts does not fit the column's type, they all stay text."""
     cells = _cells(frame, column)
-    kind = cells.dtype.categories.dtype if isinstance(cells.dtype, pd.CategoricalDtype) else cells.dtype
+    cells = cells.explode().dropna().infer_objects() if may_be_lists and cells.dtype == object else cells
+    cells = cells.astype(cells.dtype.categories.dtype) if isinstance(cells.dtype, pd.CategoricalDtype) else cells
     places, names = pd.factorize(texts)
-    values = None
-    if kind.kind in "iuf":
-        with suppress(ValueError, OverflowError):
-            values = pd.array(names.astype(object).map(int if kind.kind in "iu" else float), kind)
-    elif pd.api.types.infer_dtype(cells.astype(kind)) not in ("string", "empty"):
-        spelled = {str(cell).strip(): cell for cell in cells if pd.api.types.is_scalar(cell) or isinstance(cell, UUID)}
-        if all(name in spelled for name in names):
-            values = pd.Series([spelled[name] for name in names], dtype=kind).array
-    if values is None:
+    if (values := _values(names.tolist(), cells)) is None:
         return texts
     # Only a nullable type can hold the missing label of an event that has none.
-    values = pd.Series(values).convert_dtypes().array if (places < 0).any() else values
-    return pd.Series(values.take(places, allow_fill=True), texts.index)
+    values = values.convert_dtypes() if (places < 0).any() else values
+    return pd.Series(values.array.take(places, allow_fill=True), texts.index)
+
+
+def _values(names: list[str], cells: pd.Series) -> pd.Series | None:
+    if cells.dtype.kind in "iuf":
+        number = float if cells.dtype.kind == "f" else int
+        with suppress(ValueError, OverflowError):
+            return pd.Series([number(name.removesuffix(".0")) for name in names], dtype=cells.dtype)
+        return None
+    if not len(cells) or not pd.api.types.is_hashable(cells.iloc[0]):
+        return None
+    cells = cells.drop_duplicates()
+    is_text = pd.api.types.infer_dtype(cells) == "string"
+    if is_text and all(cell.isascii() and cell == cell.strip() for cell in cells):
+        return None
+    with database() as db:
+        table = read_table(db, cells.reset_index(drop=True).to_frame("cell"), ["cell"])
+        places = dict(db.sql(f"SELECT cell, min(rowid) FROM {table} GROUP BY cell").fetchall())
+    if not is_text and not set(names) <= set(places):
+        return None
+    originals = cells.tolist()
+    return pd.Series([originals[places[name]] if name in places else name for name in names], dtype=cells.dtype)
 
 
 def _cells(frame: Frame, column: str) -> pd.Series:

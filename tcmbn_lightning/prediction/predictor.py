@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +123,10 @@ class Predictor:
 
     def _histories(self, events: Table, settings: dict[str, Any]) -> tuple[Events, int]:
         stored = self._checkpoint["settings"]["data"]
+        if unknown := [
+            name for name in settings if name not in [*stored["init_args"], *signature(EventsData).parameters]
+        ]:
+            raise UserError(f"There is no setting {unknown[0]!r}. The table's are: {', '.join(stored['init_args'])}.")
         data = _defined(EventsData, stored)(**stored["init_args"] | {"path": events} | settings)
         data.read_histories(self.model.schema)
         if data.left_out:
@@ -136,7 +141,11 @@ class Predictor:
         labels = column_names(reading.get("labels") or ["label"])
         columns = {"entity": reading.get("entity", "entity")} | ({"label": labels[0]} if len(labels) == 1 else {})
         return rows.assign(
-            **{role: in_own_type(rows[role], events, own) for role, own in columns.items() if role in rows}
+            **{
+                role: in_own_type(rows[role], events, own, role == "label")
+                for role, own in columns.items()
+                if role in rows
+            }
         )
 
     @torch.no_grad()
@@ -146,7 +155,7 @@ class Predictor:
             yield histories.entities[entities], self.model(batch)
 
     def _numbers(self, names: str | Sequence[str]) -> list[int]:
-        names = list(map(str, [names] if pd.api.types.is_scalar(names) else names))
+        names = [str(name).strip() for name in ([names] if pd.api.types.is_scalar(names) else names)]
         if unknown := [name for name in names if name not in self.labels]:
             near = difflib.get_close_matches(unknown[0], self.labels, cutoff=0)
             raise UserError(f"The model has no label {unknown[0]!r}. The nearest are {', '.join(map(repr, near))}.")

@@ -25,11 +25,11 @@ def test_days_give_back_their_microsecond(microseconds):
     assert shown_times([microseconds / 1e6 / 86_400], DAYS)[0] == pd.Timestamp(microseconds, unit="us")
 
 
-@pytest.mark.parametrize("unit", ["us", "ns"])
+@pytest.mark.parametrize(("unit", "start"), [("us", "2026"), ("ns", "2026"), ("us", "2070")])
 @pytest.mark.parametrize("later", ["gt", "ge"])
-def test_a_live_loop_learns_each_row_once(unit, later):
+def test_a_live_loop_learns_each_row_once(unit, start, later):
     ticks = np.random.default_rng(0).integers(1, 10**9, 60).cumsum()[FRAME.time.astype(int)]
-    frame = FRAME.assign(time=pd.Timestamp("2026-03-01") + pd.to_timedelta(ticks, unit))
+    frame = FRAME.assign(time=pd.Timestamp(start) + pd.to_timedelta(ticks, unit))
     stream = learned(frame[:12])
     for stop in range(24, len(frame) + 1, 12):
         stream.update(frame[:stop][getattr(frame[:stop].time, later)(stream.time)])
@@ -113,11 +113,24 @@ def test_a_full_history_is_dropped_within_the_limit_and_the_forecasts_go_on(monk
 
 def test_a_later_file_that_would_fill_the_history_is_learned_and_scored_without_it(fit_frame, lightning, monkeypatch):
     first = fit_frame(FRAME[FRAME.time < 10])
-    with_splits(FRAME[FRAME.time >= 10], test=0.2).to_csv("later.csv", index=False)
+    pd.concat([FRAME[:4].assign(split="test"), with_splits(FRAME[FRAME.time >= 10], test=0.2)]).to_csv(
+        "later.csv", index=False
+    )
     monkeypatch.setattr(limits, "MAX_BYTES", 25_000)
     run = lightning("fit", "--ckpt_path", first.folder / "last.ckpt", "--data.path=later.csv", "--report=true")
     assert ("history is full" in run.out, run.metrics["test/rmse"] < 0.3) == (True, True)
     assert not TensorStream.load(run.folder / "last.ckpt").settings.keep_history
+    assert "4 held-out rows lie in the past" in run.out
+
+
+def test_a_stream_gives_up_its_history_when_asked_and_never_loses_an_earlier_table(fit_frame, lightning):
+    first = fit_frame(FRAME[FRAME.time < 30].rename(columns={"value": "reading"}), "--data.value=reading")
+    FRAME[FRAME.time >= 30].to_csv("later.csv", index=False)
+    later = "--data.path=later.csv", "--data.value=value", "--model.keep_history=false"
+    checkpoint = lightning("fit", "--ckpt_path", first.folder / "last.ckpt", *later).folder / "last.ckpt"
+    assert not TensorStream.load(checkpoint).settings.keep_history
+    assert_frame_equal(TensorStream.load(checkpoint).predict(FUTURE), learned().predict(FUTURE))
+    assert "would overwrite" in lightning("predict", "--ckpt_path", checkpoint, "--output=readings.csv").err
 
 
 def test_a_history_saved_in_blocks_opens_whole(monkeypatch):

@@ -31,11 +31,13 @@ def kernels_apply(tensor: Tensor) -> bool:
 
 def is_unchanged(module: nn.Module, *kinds: type) -> bool:
     """Whether it and its layers are of exactly these kinds, with no hooks. A kernel would pass over anything else."""
-    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in vars(module)
-    return (
-        type(module) in kinds
-        and not hooked
-        and all(is_unchanged(own, *kinds) for own in module._modules.values() if own is not None)
+    layers = (own for own in module._modules.values() if own is not None)
+    return type(module) in kinds and not is_hooked(module) and all(is_unchanged(own, *kinds) for own in layers)
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in vars(module)
     )
 
 
