@@ -1,15 +1,20 @@
 """What a model remembers of the events that it has learned from, so that it is never scored on them unawares."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+from streamkit.checkpoints import OWN_CLASS, arguments_of
+from streamkit.errors import UserError
 from streamkit.splits import Split
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.module import EventsData
 
 # In days this is a millisecond, which one time spelled in two ways does not differ by.
 TIME_DECIMALS = 8
@@ -31,13 +36,10 @@ class Learned:
     """That table's events, once they have been read again."""
 
     @classmethod
-    def of(cls, events: Events, reading: dict[str, Any], edition: str, earlier: "Learned | None") -> "Learned":
-        learned = cls(
-            reading,
-            edition,
-            events.fingerprint(),
-            float(events.times[events.splits != Split.TEST].max(initial=-math.inf)),
-        )
+    def of(cls, data: EventsData, earlier: "Learned | None") -> "Learned":
+        """Once the model is trained on this data."""
+        until = float(data.events.times[data.events.splits != Split.TEST].max(initial=-math.inf))
+        learned = cls(arguments_of(data), data.edition, data.events.fingerprint(), until)
         if earlier:
             same = earlier.fingerprint == learned.fingerprint
             learned.earlier_until = earlier.earlier_until if same else max(earlier.until, earlier.earlier_until)
@@ -46,8 +48,39 @@ class Learned:
     def stored(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("edition", "fingerprint", "until", "earlier_until")}
 
+    def leave_out_of(self, data: EventsData, split: Split) -> None:
+        """Of the events to score, the learned ones become history. Where that cannot be told, they are counted."""
+        events, doubtful_until = data.all_events, self.earlier_until
+        scored, known = events.predicted(split), np.zeros(len(events.times), bool)
+        if events.fingerprint() != self.fingerprint and (events.times[scored] <= self.until).any():
+            self.found = self.found or self._read_again(data)
+            alike = self.reading["init_args"].get("resolution") == data.hparams["resolution"]
+            if self.found and alike and (matched := _among(events, self.found, split)) is not None:
+                known[scored] = matched[scored]
+            else:
+                doubtful_until = max(doubtful_until, self.until)
+        if known[scored].all():
+            raise UserError(
+                f"The model was trained or chosen on all {len(scored):,} events to score in {data.edition}, "
+                "so scores on them would flatter it.\nGive a table that has other events."
+            )
+        data.pass_over(known, int((~known & (events.times <= doubtful_until))[scored].sum()))
 
-def among(events: Events, others: Events, before: Split) -> NDArray[np.bool_] | None:
+    def _read_again(self, data: EventsData) -> Events | None:
+        """From where the training table was; or else from the data's own place, if that holds it."""
+        name, settings = self.reading["class_path"], self.reading["init_args"]
+        source = resolve_name(name) if OWN_CLASS.fullmatch(name) else type(data)
+        for path in (settings.get("path"), data.given):
+            with suppress(UserError, TypeError):
+                table = source(**settings | {"path": path})
+                table.setup("any")
+                table.use_labels_of(data.schema)
+                if table.events.fingerprint() == self.fingerprint:
+                    return table.events
+        return None
+
+
+def _among(events: Events, others: Events, before: Split) -> NDArray[np.bool_] | None:
     """Which events the others hold too, by entity and time, in a split before this one.
 
     None where the two share no event, as when ids are spelled otherwise; or where most that they seem to share differ

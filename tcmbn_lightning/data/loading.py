@@ -51,6 +51,10 @@ class LogLoader(StreamData):
         return simulated_table(db, self.simulated_shape, str(self.set_name))
 
     @property
+    def given(self) -> str | Frame | None:
+        return self.hparams["path"] if self._frame is None else self._frame
+
+    @property
     def is_given(self) -> bool:
         return self._frame is not None or bool(self.hparams["path"])
 

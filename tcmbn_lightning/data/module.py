@@ -2,14 +2,12 @@
 
 import os
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from pkgutil import resolve_name
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamkit.checkpoints import OWN_CLASS, arguments_of
 from streamkit.data_folder import absolute
 from streamkit.delimited import column_key
 from streamkit.errors import UserError, require
@@ -20,7 +18,6 @@ from streamkit.times import AS_GIVEN, shown_times
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.groups import choose_q
-from tcmbn_lightning.data.learned import Learned, among
 from tcmbn_lightning.data.loading import LogLoader
 from tcmbn_lightning.data.resolution import read_resolution
 from tcmbn_lightning.data.schema import Schema
@@ -60,6 +57,8 @@ class EventsData(LogLoader):
     """
 
     events: Events
+    all_events: Events
+    """The same, each in its own split, whatever is passed over."""
     schema: Schema
     maybe_learned = 0
     """How many of the scored events the model may have learned from."""
@@ -113,7 +112,7 @@ class EventsData(LogLoader):
             common = log.common_labels(self.hparams["min_label_count"], self._setting("max_labels", log.provenance))
             self._common = [log.schema.labels[label] for label in common]
             self._use_labels(self._common, [log.schema.groups[label] for label in common])
-        self._use_events(self._all_events)
+        self._use_events(self.all_events)
         if stage not in ("validate", "test"):
             self.schema = replace(self.schema, q=choose_q(self.events, self.schema, self.hparams["q"]))
         for split in SPLITS_NEEDED.get(stage, ()):
@@ -152,41 +151,13 @@ class EventsData(LogLoader):
             kept = {group: q for group, q in trained.q.items() if group in self.schema.group_names}
             self.schema = replace(self.schema, q=kept | choose_q(self.events, self.schema, self.hparams["q"]))
 
-    def learned_after(self, earlier: Learned | None) -> Learned:
-        """What a model has learned from, once it is trained on this."""
-        return Learned.of(self.events, arguments_of(self), self.edition, earlier)
-
-    def leave_out(self, learned: Learned, split: Split) -> None:
-        """Events that the model has learned from serve only as history. Where that cannot be told, they are counted."""
-        events, doubtful_until = self._all_events, learned.earlier_until
-        scored = events.predicted(split)
-        if events.fingerprint() != learned.fingerprint and (events.times[scored] <= learned.until).any():
-            learned.found = learned.found or self._read_again(learned)
-            alike = learned.reading["init_args"].get("resolution") == self.hparams["resolution"]
-            if learned.found and alike and (known := among(events, learned.found, split)) is not None:
-                events = replace(events, splits=np.where(known, np.int8(Split.TRAIN), events.splits))
-            else:
-                doubtful_until = max(doubtful_until, learned.until)
-        if not len(left := events.predicted(split)):
-            raise UserError(
-                f"The model was trained or chosen on all {len(scored):,} events to score in {self._origin}, "
-                "so scores on them would flatter it.\nGive a table that has other events."
-            )
-        self._use_events(events)
-        self._known, self.maybe_learned = len(scored) - len(left), int((events.times[left] <= doubtful_until).sum())
-
-    def _read_again(self, learned: Learned) -> Events | None:
-        """From where the training table was; or else from here, if this is that table."""
-        name, settings = learned.reading["class_path"], learned.reading["init_args"]
-        source = resolve_name(name) if OWN_CLASS.fullmatch(name) else type(self)
-        for path in (settings.get("path"), self.hparams["path"] if self._frame is None else self._frame):
-            with suppress(UserError, TypeError):
-                data = source(**settings | {"path": path})
-                data.setup("any")
-                data.use_labels_of(self.schema)
-                if data.events.fingerprint() == learned.fingerprint:
-                    return data.events
-        return None
+    def pass_over(self, known: NDArray[np.bool_], maybe_learned: int) -> None:
+        """Until the next `setup`, these events serve only as history."""
+        events = self.all_events
+        self._use_events(
+            replace(events, splits=np.where(known, np.int8(Split.TRAIN), events.splits)) if known.any() else events
+        )
+        self._known, self.maybe_learned = int(known.sum()), maybe_learned
 
     def _renumber(self, trained: Schema, training: bool) -> None:
         common = set(self._common)
@@ -276,7 +247,7 @@ class EventsData(LogLoader):
         """An event that loses all its labels stays, as one with none."""
         log, ids = self._log, {label: number for number, label in enumerate(labels)}
         new_ids = np.array([ids.get(label, -1) for label in log.schema.labels], np.int32)
-        self.events = self._all_events = log.events if labels == log.schema.labels else log.events.relabelled(new_ids)
+        self.events = self.all_events = log.events if labels == log.schema.labels else log.events.relabelled(new_ids)
         self.schema = replace(log.schema, labels=labels, groups=groups)
         if not reason:
             too_rare = log.label_counts[new_ids < 0].max(initial=0) < self.hparams["min_label_count"]

@@ -174,7 +174,7 @@ class EventModel(StreamModel):
         super().on_save_checkpoint(checkpoint)
         checkpoint["schema"] = asdict(self.schema)
         checkpoint["thresholds"] = {"model": self.threshold, "baseline": self.baseline_threshold}
-        checkpoint["data"] = (self.learned or self._data.learned_after(None)).stored()
+        checkpoint["data"] = (self.learned or Learned.of(self._data, None)).stored()
         figures = self.trainer.callback_metrics
         checkpoint["scores"] = {name: float(figures[name]) for name in figures if "val" in name}
 
@@ -253,9 +253,9 @@ class EventModel(StreamModel):
 
     def _track_learning(self, data: EventsData, stage: str) -> None:
         if stage == "fit":
-            self.learned = data.learned_after(self.learned)
+            self.learned = Learned.of(data, self.learned)
         elif self.learned and stage in ("validate", "test"):
-            data.leave_out(self.learned, Split.TEST if stage == "test" else Split.VAL)
+            self.learned.leave_out_of(data, Split.TEST if stage == "test" else Split.VAL)
 
     @property
     def _data(self) -> EventsData:
