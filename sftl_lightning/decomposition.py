@@ -69,11 +69,12 @@ class Decomposition:
                 f"{entries.name_row(0)}: the times are in {entries.time_unit}, but the stream's are in "
                 f"{self.time_unit}. Write them as the stream's first table did."
             )
+        if self.settings.keep_history and not to_learn:
+            return
+        older = entries.times < self.latest.time
         if to_learn:
             _check_sizes(entries, self.columns)
-        older = entries.times < self.latest.time
-        if self.settings.keep_history or to_learn:
-            older &= to_learn & (entries.records["split"] == Split.TRAIN)
+            older &= entries.records["split"] == Split.TRAIN
         if older.any():
             entry = np.flatnonzero(older)[entries.records["row"][older].argmin()]
             time, latest = shown_times([entries.times[entry], self.latest.time], self.time_unit)
@@ -90,11 +91,7 @@ class Decomposition:
         check_objects(self.settings, objects := posterior.object_count + int(new), head.origin)
         longest = int(posterior.objects.steps[: posterior.object_count].max(initial=0))
         size = HistorySize(posterior.step_count, longest, self.intervals.timestamps + self.last_values.size)
-        return (
-            not self.settings.keep_history
-            or size.fits(HistorySize.at_most(entries, len(names)), self.settings, objects)
-            or size.fits(HistorySize.of(chunks, names), self.settings, objects)
-        )
+        return size.bytes_if_too_large(self.settings, objects, names, entries, chunks) is None
 
     def forget_history(self) -> None:
         self.posterior.forget_history()
@@ -192,13 +189,12 @@ class Decomposition:
             )
             for name in ("posterior", "intervals"):
                 getattr(loaded, name).load_state_dict(state[name])
+            loaded.latest = loaded.latest._replace(time=loaded.intervals.time)
             # Format 1 has neither.
-            loaded.latest = (
-                Latest(**state["latest"]) if "latest" in state else loaded.latest._replace(time=loaded.intervals.time)
-            )
-            loaded.last_values = (
-                LastValues(Readings(**state["last_values"])) if "last_values" in state else LastValues()
-            )
+            if "latest" in state:
+                loaded.latest = Latest(**state["latest"])
+            if "last_values" in state:
+                loaded.last_values = LastValues(Readings(**state["last_values"]))
             loaded.objects.load(state["numbers"])
             loaded.online = Tally(**state["online"])
         except (LookupError, TypeError, ValueError) as error:

@@ -26,12 +26,14 @@ class Readings(NamedTuple):
         return Readings(*(column[chosen] for column in self))
 
 
+NO_READINGS = Readings(np.empty(0, np.int64), np.empty(0), np.empty(0))
+
+
 class LastValues:
     """All the readings at each series' latest time. Older ones are dropped now and then, so that adding is quick."""
 
-    def __init__(self, *parts: Readings) -> None:
-        self._parts = list(parts) or [Readings(np.empty(0, np.int64), np.empty(0), np.empty(0))]
-        self.size = sum(len(part.times) for part in parts)
+    def __init__(self, latest: Readings = NO_READINGS) -> None:
+        self._parts, self.size = [latest], len(latest.times)
 
     def add(self, readings: Readings) -> None:
         self._parts = [*self._parts, readings]
@@ -43,10 +45,11 @@ class LastValues:
             self.latest()
 
     def latest(self) -> Readings:
-        readings = _joined(*self._parts)
-        last_times = pd.Series(readings.times).groupby(readings.series, sort=False).transform("max")
-        self._parts = [readings.rows(readings.times == last_times.to_numpy())]
-        self.size = len(self._parts[0].times)
+        if len(self._parts) > 1:
+            readings = _joined(*self._parts)
+            last_times = pd.Series(readings.times).groupby(readings.series, sort=False).transform("max")
+            self._parts = [readings.rows(readings.times == last_times.to_numpy())]
+            self.size = len(self._parts[0].times)
         return self._parts[0]
 
     def forecasts(self, later: Readings) -> Floats:

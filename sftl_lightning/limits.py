@@ -39,8 +39,17 @@ class HistorySize(NamedTuple):
         series = min(entries, math.prod(map(len, steps)))
         return cls(int(sum(map(np.sum, steps))), int(max(own.max(initial=0) for own in steps)), timestamps + series)
 
-    def fits(self, more: "HistorySize", settings: Settings, objects: int) -> bool:
-        return _bytes(HistorySize(*np.add(self, more).tolist()), settings, objects) <= MAX_BYTES
+    def bytes_if_too_large(
+        self, settings: Settings, objects: int, names: dict[str, np.ndarray], entries: int, chunks: Iterable[Entries]
+    ) -> int | None:
+        """With so many more entries. Their chunks are read only where the limit is near."""
+
+        def bytes_with(more: HistorySize) -> int:
+            return _bytes(HistorySize(*np.add(self, more).tolist()), settings, objects)
+
+        if not settings.keep_history or bytes_with(self.at_most(entries, len(names))) <= MAX_BYTES:
+            return None
+        return needed if (needed := bytes_with(self.of(chunks, names))) > MAX_BYTES else None
 
 
 def state_bytes(rank: int, kernel: str) -> int:
@@ -60,11 +69,7 @@ def check_objects(settings: Settings, objects: int, origin: str) -> None:
 def check_new_stream(settings: Settings, head: Entries, entries: int, chunks: Iterable[Entries]) -> None:
     """Before any tuning, for so many entries that begin with `head`."""
     check_objects(settings, objects := head.object_count, head.origin)
-    if not settings.keep_history or HistorySize().fits(
-        HistorySize.at_most(entries, len(head.names)), settings, objects
-    ):
-        return
-    if (needed := _bytes(HistorySize.of(chunks, head.names), settings, objects)) > MAX_BYTES:
+    if needed := HistorySize().bytes_if_too_large(settings, objects, head.names, entries, chunks):
         what = f"{head.origin}: {objects:,} objects and {entries:,} entries"
         raise _too_large(what, needed, "Set model.keep_history to false")
 

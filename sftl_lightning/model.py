@@ -90,8 +90,7 @@ class SFTL(StreamModel):
     def training_step(self, step: Step, batch_idx: int) -> dict[str, Any]:
         # Without a history, held-out entries can be answered only as the stream passes them.
         entries = step.entries.of_split(Split.TRAIN) if self.state.settings.keep_history else step.entries
-        repeated = self.state.latest.repeats(entries)
-        past = (entries.times < self.state.latest.time) & (entries.records["split"] != Split.TRAIN)
+        repeated, past = self.state.latest.repeats(entries), self.state.latest.passed(entries)
         self._passed_over += Counter({REPEATED: int(repeated.sum()), PAST: int(past.sum())})
         entries = entries[~(repeated | past)]
         answers = self.state.learn(entries)

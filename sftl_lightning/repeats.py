@@ -1,6 +1,5 @@
 """Telling the rows that a stream has already learned, as a retried or overlapping frame brings them."""
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -29,20 +28,16 @@ class Latest(NamedTuple):
             repeated[np.flatnonzero(repeated)[order]] = copies < last - first
         return repeated
 
+    def passed(self, entries: Entries) -> NDArray[np.bool_]:
+        """The held-out rows that come too late to be forecast."""
+        return (entries.times < self.time) & (entries.records["split"] != Split.TRAIN)
+
     def after(self, learned: Entries) -> "Latest":
         if not len(learned):
             return self
         time = float(learned.records["time"][-1])
         kept = self.checksums if time == self.time else self.checksums[:0]
         return Latest(time, np.sort(np.r_[kept, _checksums(learned[learned.times == time])]))
-
-
-def frame_checksum(entries: Entries) -> str:
-    """It ignores the rows' order."""
-    fields = (entries.records[name].tobytes() for name in ("time", "split", "codes", "value"))
-    return hashlib.sha256(
-        b"".join([*fields, repr([own.tolist() for own in entries.names.values()]).encode()])
-    ).hexdigest()
 
 
 def _checksums(entries: Entries) -> NDArray[np.int64]:

@@ -12,9 +12,9 @@ import pandas as pd
 
 from sftl_lightning.data.entries import Columns, Entries, object_name
 from sftl_lightning.data.frames import frame_entries, read_times
+from sftl_lightning.data.spool import fingerprint_of
 from sftl_lightning.decomposition import HISTORY_FULL, Decomposition
 from sftl_lightning.limits import check_new_stream
-from sftl_lightning.repeats import frame_checksum
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import TOO_FEW
 from sftl_lightning.undo import all_or_nothing
@@ -89,13 +89,13 @@ class TensorStream:
         """
         entries = frame_entries(frame, self._columns, self._time_format, with_value=True)
         _check_free(frame, "mean", "std", "anomaly")
-        state, checksum = self._state or self._begin(entries), frame_checksum(entries)
+        state, checksum = self._state or self._begin(entries), fingerprint_of(entries.names, [entries.records])
         if checksum == self._last_frame:
             self.rows_repeated += len(entries)
             return frame.assign(mean=np.nan, std=np.nan, anomaly=np.nan)
         state.check(entries, to_learn=True)
-        training, repeated = entries.records["split"] == Split.TRAIN, state.latest.repeats(entries)
-        passing, time_before = (training | (entries.times >= state.latest.time)) & ~repeated, state.latest.time
+        repeated, time_before = state.latest.repeats(entries), state.latest.time
+        passing = ~(repeated | state.latest.passed(entries))
         with all_or_nothing(state, entries := entries[passing]):
             if not state.has_room(entries, len(entries), [entries]):
                 warnings.warn(HISTORY_FULL, stacklevel=2)

@@ -53,10 +53,8 @@ class BestAndLast(Checkpoint):
                 )
             self._best_score, self._best_step, self.best_epoch = -math.inf, None, None
             if stopping:
-                stopping.best_score, stopping.wait_count = (
-                    torch.tensor(math.inf * (1 if stopping.mode == "min" else -1)),
-                    0,
-                )
+                stopping.best_score = torch.tensor(math.inf if stopping.mode == "min" else -math.inf)
+                stopping.wait_count = 0
         elif stopping and stopping.wait_count >= stopping.patience:
             trainer.should_stop = True
         if trainer.is_global_zero:

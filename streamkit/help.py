@@ -41,7 +41,7 @@ def print_help(command: str, options: Mapping[str, Mapping[str, Any]], arguments
         return
     if chosen := _classes(split_sources(arguments)[0].config):
         for part, kind in chosen.items():
-            _print_section(f"{kind.__name__}", dict(_settings(part, kind)))
+            _print_section(kind.__name__, dict(_settings(part, kind)))
     else:
         for config in OWN_TABLES:
             _print_section(f"with --config {config}", dict(_settings("data", _classes([config])["data"])))

@@ -12,6 +12,7 @@ from rich.console import RenderableType
 
 from streamkit.checkpoints import WholeCheckpoints, require_whole, stamp, trained_paths
 from streamkit.report.page import Report
+from streamkit.splits import Split
 from streamkit.trainers import check_trainer
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ class StreamData(LightningDataModule, ABC):
         """It changes with the data."""
 
     @abstractmethod
-    def batch_counts(self, command: str) -> dict[str, int]:
-        """How many batches the command will take of "train", "val" and "test", where it takes any."""
+    def batch_counts(self, splits: list[Split]) -> dict[str, int]:
+        """How many batches each of these has, as "train", "val" or "test", where it is not empty."""
 
     def sources(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
         """Where this data lies, and where all that the checkpoint was trained on did."""

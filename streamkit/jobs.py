@@ -81,7 +81,9 @@ class Jobs:
                         continue
                     outcomes[name] = outcome
                     if enough(outcome):
-                        may_train, waiting = False, waiting if has_earlier else deque()
+                        may_train = False
+                        if not has_earlier:
+                            waiting.clear()
                     state = "reused" if outcome.reused else f"{time.monotonic() - started:.0f} s"
                     state = f"failed. {outcome.error}" if outcome.error else state
                     print(f"[{len(outcomes)}/{len(fits)}] {name}: {state}", flush=True)

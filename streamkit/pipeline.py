@@ -18,10 +18,12 @@ from streamkit.interfaces import StreamData, StreamModel
 from streamkit.overhead import skip_idle_hooks
 from streamkit.run_folder import RunFolder
 from streamkit.signals import exiting_on_sigterm
+from streamkit.splits import Split
 from streamkit.tracking import finish_tracking, start_tracking
 from streamkit.trainers import as_list, check_steps, make_trainer, unusable
 
 SCORES = "val/", "test/", "baseline/"
+SPLITS_READ = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}
 
 
 class Pipeline:
@@ -81,7 +83,7 @@ class Pipeline:
             self.model.adopt(checkpoint, self.data, self._command)
             self.run.history = [] if training else checkpoint.get("history", [])
         self._ckpt_path = ckpt_path
-        check_steps(self.trainer, self.data.batch_counts(self._command))
+        check_steps(self.trainer, self.data.batch_counts(SPLITS_READ[self._command]))
         self._show(*self.data.describe(), *(f"Note: {note}." for note in notes), "")
         start_tracking(self.trainer, self.run.config)
         self.metrics = {"data": self.data.edition, **self.data.counts()}

@@ -27,7 +27,8 @@ def checkpoint_before_requeue(root: Path, mark: str) -> Path | None:
     if not mark or os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
         return None
     own = (file.with_name("last.ckpt") for file in root.glob(f"*/{MARK_FILE}") if file.read_text() == mark)
-    return max(filter(is_whole, own), key=os.path.getmtime, default=None)
+    newest_first = sorted(filter(Path.exists, own), key=os.path.getmtime, reverse=True)
+    return next(filter(is_whole, newest_first), None)
 
 
 def requeueing(trainer: Trainer) -> AbstractContextManager[object]:

@@ -64,10 +64,10 @@ class SweepFile:
         return cls(method, name, goal == "maximize", parameters, _after_fit(path, command), cap, target, notes)
 
     def arguments(self, trial: dict[str, Any], added: list[str]) -> list[str]:
-        """The trial's settings stand where the file has them. The user's own come last, but yield to the trial's."""
+        """The user's own flags override the file's, and yield to the trial's."""
         place = self.command.index(ARGS)
         before, after = self.command[:place], self.command[place + 1 :]
-        # Of two flags for one setting, the later wins: for W&B, the file's own.
+        # Of two flags for one setting, the later wins: for W&B, one that the file has after the trial's.
         named = [part.partition("=")[0] for part in after]
         return [*before, *after, *added, *(flag for flag in flags_of(trial) if flag.partition("=")[0] not in named)]
 

@@ -67,13 +67,9 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback], cpu_on
     trainer._checkpoint_connector = _GivenCheckpointsOnly(trainer)
     trainer._signal_connector = _PassingSigtermOn(trainer)
     check_trainer(trainer, cpu_only)
-    strategy = trainer.strategy
-    # Processes that end with the fit would take its results with them.
-    if not (
-        strategy._start_method == "popen"
-        if isinstance(strategy, DDPStrategy)
-        else isinstance(strategy, SingleDeviceStrategy)
-    ):
+    # Processes that are spawned or forked end with the fit, and would take its results with them.
+    is_plain_ddp = isinstance(trainer.strategy, DDPStrategy) and trainer.strategy._start_method == "popen"
+    if not (is_plain_ddp or isinstance(trainer.strategy, SingleDeviceStrategy)):
         raise UserError(
             f"--trainer.strategy {settings.get('strategy')} cannot be used. For several processes, give ddp."
         )

@@ -113,8 +113,7 @@ class TensorData(StreamData):
         """A timestamp is too small for a GPU."""
         return step
 
-    def batch_counts(self, command: str) -> dict[str, int]:
-        splits = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}[command]
+    def batch_counts(self, splits: list[Split]) -> dict[str, int]:
         loaders = self.train_dataloader, self.test_dataloader, self.test_dataloader
         return {split.name.lower(): len(loaders[split]()) for split in splits if self.spool.split_sizes[split]}
 

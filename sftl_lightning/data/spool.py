@@ -13,6 +13,16 @@ from sftl_lightning.data.entries import Entries, Names, record_type
 from streamkit.splits import Split
 
 
+def fingerprint_of(names: dict[str, Names], batches: Iterable[NDArray[np.void]]) -> str:
+    """Of sorted entries, whichever rows of a table they were."""
+    digests = {field: hashlib.sha256() for field in ("time", "split", "codes", "value")}
+    for records in batches:
+        for field, digest in digests.items():
+            digest.update(records[field].tobytes())
+    parts = [digest.hexdigest() for digest in digests.values()], [found.tolist() for found in names.values()]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 class Spool:
     def __init__(
         self, names: dict[str, Names], batches: Iterable[NDArray[np.void]], time_unit: str, origin: str
@@ -22,17 +32,17 @@ class Spool:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.split_sizes = np.zeros(len(Split), np.int64)
-        self.timestamps, latest = 0, -np.inf
-        digests = {field: hashlib.sha256() for field in ("time", "split", "codes", "value")}
+        self.timestamps = 0
+        self.fingerprint = fingerprint_of(names, self._written(batches))
+
+    def _written(self, batches: Iterable[NDArray[np.void]]) -> Iterator[NDArray[np.void]]:
+        latest = -np.inf
         for records in filter(len, batches):
             self._file.write(records.tobytes())
             self.split_sizes += np.bincount(records["split"], minlength=len(Split))
             self.timestamps += int(np.count_nonzero(np.diff(records["time"], prepend=latest)))
             latest = records["time"][-1]
-            for field, digest in digests.items():
-                digest.update(records[field].tobytes())
-        parts = [digest.hexdigest() for digest in digests.values()], [found.tolist() for found in names.values()]
-        self.fingerprint = hashlib.sha256(repr(parts).encode()).hexdigest()
+            yield records
 
     def __len__(self) -> int:
         return int(self.split_sizes.sum())

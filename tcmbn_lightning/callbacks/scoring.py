@@ -32,10 +32,10 @@ class Scoring(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         # The predicted sets choose nothing, so a fit's epochs go without them.
         schema = None if trainer.state.fn == "fit" else pl_module.schema
-        self._model_metric, self._baseline_metric = (
-            NextEventScores(self._binned, own).to(pl_module.device)
-            for own in (None if pl_module.sees_next_time else schema, schema)
-        )
+        model_schema = None if pl_module.sees_next_time else schema
+        self._model_metric = NextEventScores(self._binned, model_schema).to(pl_module.device)
+        if self._baseline is None:
+            self._baseline_metric = NextEventScores(self._binned, schema).to(pl_module.device)
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
         self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])

@@ -161,7 +161,8 @@ class EventsData(LogLoader):
 
     def _renumber(self, trained: Schema, training: bool) -> None:
         common = set(self._common)
-        kept, self._log = [label in common for label in self._log.schema.labels], self._log.spelled_as(trained.labels)
+        kept = [label in common for label in self._log.schema.labels]
+        self._log = self._log.spelled_as(trained.labels)
         self._common = list(compress(self._log.schema.labels, kept))
         counts, known = dict(zip(self._log.schema.labels, self._log.label_counts, strict=True)), set(trained.labels)
         unknown = [label for label in self._common if label not in known]
@@ -200,8 +201,7 @@ class EventsData(LogLoader):
     def test_dataloader(self) -> Batches:
         return self._batches(Split.TEST, None)
 
-    def batch_counts(self, command: str) -> dict[str, int]:
-        splits = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}[command]
+    def batch_counts(self, splits: list[Split]) -> dict[str, int]:
         loaders = self.train_dataloader, self.val_dataloader, self.test_dataloader
         return {split.name.lower(): len(loaders[split]()) for split in splits if len(self._windows[split])}
 

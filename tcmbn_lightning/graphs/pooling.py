@@ -56,10 +56,8 @@ class Selection:
                 )
             # Quotes give it files of its own where file names ignore letter case.
             alike = list(map(str.casefold, events.entities)).count((name := str(self.entity)).casefold()) > 1
-            places, words = (
-                places[slice(*events.starts[found[0] : found[0] + 2])],
-                [f"entity {repr(name) if alike else name}"],
-            )
+            places = places[slice(*events.starts[found[0] : found[0] + 2])]
+            words = [f"entity {repr(name) if alike else name}"]
         times = events.times[places]
         for word, bound in {"since": self.since, "before": self.before}.items():
             if bound is not None:

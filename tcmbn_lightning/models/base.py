@@ -226,12 +226,8 @@ class EventModel(StreamModel):
         self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
     ) -> list[str]:
         assert isinstance(data, EventsData)
-        for reading in (checkpoint["settings"]["data"]["init_args"], data.hparams):
-            columns = [
-                reading.get("entity", "entity"),
-                reading.get("time", "time"),
-                *(reading.get("labels") or ["label"]),
-            ]
+        readings = checkpoint["settings"]["data"]["init_args"], data.hparams
+        for columns in dict.fromkeys(map(_columns_of, readings)):
             require_no_data(output, columns, ["probability", "predicted"])
         self.prepare_to_predict(checkpoint, data)
         return write_forecasts(self, data, output, top_k)
@@ -260,6 +256,10 @@ class EventModel(StreamModel):
     @property
     def _data(self) -> EventsData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+
+def _columns_of(reading: Mapping[str, Any]) -> tuple[str, ...]:
+    return reading.get("entity", "entity"), reading.get("time", "time"), *(reading.get("labels") or ["label"])
 
 
 def _require_same_edition(checkpoint: dict[str, Any], data: EventsData) -> None:
