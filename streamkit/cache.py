@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -66,3 +67,11 @@ class CacheEntry:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def program_files(*classes: type) -> list[Path]:
+    """The sources of this package and of those that define these classes, at any depth."""
+    packages = {name.partition(".")[0] for name in (__name__, *(kind.__module__ for kind in classes))}
+    # A notebook has no file.
+    roots = [Path(file) for name in packages if (file := getattr(sys.modules[name], "__file__", None))]
+    return sorted(file for root in roots for file in (root.parent.rglob("*.py") if root.stem == "__init__" else [root]))

@@ -18,7 +18,7 @@ import torch
 import yaml
 from joblib import cpu_count
 
-from streamkit.cache import digest
+from streamkit.cache import digest, program_files
 from streamkit.cli import StreamCLI
 from streamkit.errors import UserError, require
 from streamkit.files import replacing
@@ -167,8 +167,6 @@ def _fit_or_reuse(arguments: list[str], folder: Path, may_train: bool) -> Outcom
 
 def _program(cli: StreamCLI) -> list[str]:
     """The sources of the model, of its data and of this package, and the libraries that decide a result."""
-    packages = {__name__, *(type(part).__module__ for part in (cli.model, cli.datamodule))}
-    roots = {Path(str(sys.modules[name.partition(".")[0]].__file__)) for name in packages}
-    files = [file for root in roots for file in (root.parent.rglob("*.py") if root.stem == "__init__" else [root])]
+    files = program_files(type(cli.model), type(cli.datamodule))
     sources = sorted(digest(file.read_text("utf-8")) for file in files if file.parent.name != "experiments")
     return [*sources, *map(metadata.version, ("torch", "lightning"))]

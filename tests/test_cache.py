@@ -86,3 +86,12 @@ def test_only_the_caches_own_old_entries_are_removed():
     loaded_file("log", split_seed=1)
     assert sorted(path.stat().st_mtime == 0 for path in cache_folder().glob("*.cache")) == [False, True]
     assert (cache_folder() / "notes.cache").exists()
+
+
+def test_an_edit_in_any_folder_of_the_program_is_noticed(reads, monkeypatch):
+    write_files({"kit/__init__.py": "", "kit/inner/deeper/reader.py": "STEP = 1"})
+    monkeypatch.setattr("streamkit.__file__", str(Path("kit/__init__.py").absolute()))
+    loaded_file("log"), loaded_file("log")
+    write_files({"kit/inner/deeper/reader.py": "STEP = 2"})
+    loaded_file("log")
+    assert len(reads) == 2

@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 
 from duckdb import DuckDBPyConnection
 
-import streamkit
-from streamkit.cache import CacheEntry
+from streamkit.cache import CacheEntry, program_files
 from streamkit.data_folder import absolute, data_folder
 from streamkit.errors import UserError, require
 from streamkit.formats import FRAME, Frame
@@ -80,9 +79,9 @@ class LogLoader(StreamData):
         if not self.hparams["cache"] or sum(file.stat().st_size for file in files) < SMALLEST_CACHED:
             return self._read(files, histories)
         settings = {name: value for name, value in self.hparams.items() if name not in APPLIED_AFTER_THE_CACHE}
-        code = [*Path(streamkit.__file__).parent.glob("*.py"), *Path(__file__).parent.rglob("*.py")]
+        code = program_files(LogLoader, type(self))
         entry = CacheEntry(
-            settings | {"path": absolute(path), "class": type(self), "histories": histories}, [*files, *sorted(code)]
+            settings | {"path": absolute(path), "class": type(self), "histories": histories}, [*files, *code]
         )
         with entry.locked():
             if not (stored := entry.load()):
