@@ -22,8 +22,8 @@ from sftl_lightning.scores import Answers, Tally
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import Start, start_from
 from streamkit.errors import UserError
-from streamkit.splits import Split
-from streamkit.times import shown_times
+from streamkit.tables.splits import Split
+from streamkit.tables.times import shown_times
 
 QUERIES_AT_ONCE = 2**18
 ARRAYS = "posterior", "intervals", "latest", "last_values"

@@ -10,7 +10,7 @@ from sftl_lightning.data.entries import Entries
 from sftl_lightning.inference.matern import ORDERS
 from sftl_lightning.settings import Settings
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 MAX_BYTES = 8 * 2**30
 # Of a timestamp's noise and width, and of a series' last value, with the room that each needs to grow.

@@ -28,14 +28,15 @@ from sftl_lightning.queries import ADDED, answer_queries
 from sftl_lightning.report import score_frame, tensor_report
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import FEWEST_ENTRIES, HEAD_FACTOR
-from streamkit.checkpoints import global_seed
-from streamkit.console import console_table, show
+from streamkit.console import console_table
 from streamkit.errors import UserError, require
-from streamkit.interfaces import StreamData, StreamModel
-from streamkit.outputs import require_no_data
 from streamkit.report.page import Report
-from streamkit.run_folder import RunFolder
-from streamkit.splits import Split
+from streamkit.runs.progress import show
+from streamkit.runs.run_folder import RunFolder
+from streamkit.runs.task import StreamData, StreamModel
+from streamkit.storage.checkpoints import global_seed
+from streamkit.tables.overwriting import require_no_data
+from streamkit.tables.splits import Split
 
 REPEATED = "rows had been learned before, and were not learned again"
 PAST = "held-out rows lie in the past of a stream without a history, and were not scored"

@@ -9,10 +9,10 @@ import pyarrow
 from sftl_lightning.data.entries import Columns, Entries
 from sftl_lightning.data.typed_table import BATCH_ROWS, DATABASE, read_typed, sorted_records
 from sftl_lightning.decomposition import Decomposition
-from streamkit.delimited import column_key
 from streamkit.errors import UserError
-from streamkit.spreadsheets import write_table
-from streamkit.tables import database, first_row, read_untouched
+from streamkit.tables.delimited import column_key
+from streamkit.tables.read import database, first_row, read_untouched
+from streamkit.tables.write import write_table
 
 ADDED = ("mean", "std")
 

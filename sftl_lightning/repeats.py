@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from sftl_lightning.data.entries import Entries
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 
 class Latest(NamedTuple):

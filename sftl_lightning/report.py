@@ -7,7 +7,7 @@ import pandas as pd
 
 from sftl_lightning.callbacks.last_value import Comparison
 from streamkit.report.page import Report, Section, Verdict, embedded
-from streamkit.run_folder import RunFolder
+from streamkit.runs.run_folder import RunFolder
 
 ROWS = {"online": "Before learning each entry", "val": "Validation entries", "test": "Test entries"}
 SHOWN_ANOMALIES = 25

@@ -11,7 +11,7 @@ import pandas as pd
 from sftl_lightning.data.entries import Entries, Names
 from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.settings import Settings
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 FEWEST_VALUES = 20
 # A mode's objects are taken to have units of their own where that makes a typical spread this many times smaller.

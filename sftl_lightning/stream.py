@@ -18,12 +18,12 @@ from sftl_lightning.limits import check_new_stream
 from sftl_lightning.settings import Settings
 from sftl_lightning.tuning.start import TOO_FEW
 from sftl_lightning.undo import all_or_nothing
-from streamkit.checkpoints import read_checkpoint, write_without_trainer
 from streamkit.errors import UserError
-from streamkit.formats import FRAME
-from streamkit.splits import Split
-from streamkit.tables import column_names, column_positions
-from streamkit.times import AS_GIVEN, shown_times
+from streamkit.storage.checkpoints import read_checkpoint, write_without_trainer
+from streamkit.tables.formats import FRAME
+from streamkit.tables.read import column_names, column_positions
+from streamkit.tables.splits import Split
+from streamkit.tables.times import AS_GIVEN, shown_times
 
 KEPT = "rows_skipped", "rows_repeated", "_last_frame", "_exact_time"
 

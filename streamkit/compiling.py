@@ -14,6 +14,8 @@ from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import is_jitted
 
+from streamkit.configs import PRODUCT
+
 
 def jit(signature: Any = None, cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit`. Given a signature, the function is compiled, or read from the cache, at once."""
@@ -79,7 +81,8 @@ class _CompilingNotice(event.Listener):
     given = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.given and "_lightning." in str(started.data["dispatcher"].py_func.__module__):
+        package = str(started.data["dispatcher"].py_func.__module__).partition(".")[0]
+        if not self.given and package in PRODUCT["packages"]:
             print(
                 "Compiling some loops. This happens once, and takes up to half a minute.", file=sys.stderr, flush=True
             )

@@ -1,6 +1,7 @@
 """The configs that ship with the package, found by name from any folder."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,8 +12,17 @@ _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
+def read_yaml(path: Path) -> Any:
+    with path.open(encoding="utf-8") as file:
+        return yaml.safe_load(file)
+
+
+PRODUCT = read_yaml(CONF / "product/command.yaml")
+
+
 def shipped_configs() -> dict[str, Path]:
-    return {path.relative_to(CONF).with_suffix("").as_posix(): path for path in sorted(CONF.rglob("*.yaml"))}
+    paths = (path for path in sorted(CONF.rglob("*.yaml")) if path.parent != CONF / "product")
+    return {path.relative_to(CONF).with_suffix("").as_posix(): path for path in paths}
 
 
 def find_config(name: str) -> Path:
@@ -23,8 +33,7 @@ def find_config(name: str) -> Path:
         raise UserError(f"There is no config {name!r}. Give a YAML file, or one of: {', '.join(shipped)}.")
     # The parser's own messages would not say which of several files is at fault.
     try:
-        with path.open(encoding="utf-8") as file:
-            settings = yaml.safe_load(file)
+        settings = read_yaml(path)
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(settings, dict):

@@ -1,22 +1,12 @@
-"""What a run shows while it works: one progress bar or, in a log file, a line an epoch."""
+"""Tables, bars and counts for the console."""
 
 import sys
-from typing import Any
+from collections.abc import Mapping
 
 import pandas as pd
-from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar
 from rich import box
-from rich.console import Console, RenderableType
 from rich.table import Table
 from tqdm import tqdm
-
-
-def show(trainer: Trainer, *parts: RenderableType) -> None:
-    """Print once, however many processes run. Text is never taken for markup."""
-    if trainer.is_global_zero:
-        for part in parts:
-            Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(part)
 
 
 def console_table(frame: pd.DataFrame, spelling: str) -> Table:
@@ -44,42 +34,14 @@ def progress_bar(title: str, total: float | None, done: float = 0, enabled: bool
     )
 
 
-class FitProgress(ProgressBar):
-    """One bar for the whole fit, with the latest monitored score."""
+def counted(counts: Mapping[str, int]) -> list[str]:
+    """Each count that is not 0, before its words."""
+    return [f"{count:,} {words}" for words, count in counts.items() if count]
 
-    def __init__(self, monitor: str) -> None:
-        super().__init__()
-        self._monitor = monitor
-        self._enabled = True
-        self._bar = tqdm(disable=True)
 
-    def enable(self) -> None:
-        self._enabled = True
+def left_out_lines(counts: Mapping[str, int]) -> list[str]:
+    return [f"left out: {words}" for words in counted(counts)]
 
-    def disable(self) -> None:
-        self._enabled = False
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        steps = trainer.num_training_batches
-        total = max(trainer.max_epochs or 0, 0) * steps
-        self._bar = progress_bar("Training", total or None, trainer.current_epoch * steps, self._enabled)
-
-    def on_train_batch_end(self, *_: Any) -> None:
-        self._bar.update()
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._monitor:
-            return
-        status = f"epoch {trainer.current_epoch + 1}"
-        if self._monitor in trainer.callback_metrics:
-            status += f", {self._monitor} {trainer.callback_metrics[self._monitor]:.4f}"
-        if not self._bar.disable:
-            self._bar.set_postfix_str(status, refresh=False)
-        elif self._enabled:
-            show(trainer, f"  {status}")
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._bar.close()
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._bar.close()
+def with_details(heading: str, *details: str) -> list[str]:
+    return [heading, *(f"  {line}" for line in details)]

@@ -25,7 +25,6 @@ def _fresh_surroundings(tmp_path, monkeypatch):
     monkeypatch.delenv("TCMBN_DATA", raising=False)
     monkeypatch.setenv("TCMBN_CACHE", str(tmp_path / ".cache"))
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
-    monkeypatch.setattr("streamkit.cli.WRITES_REPORT", False)  # It would take most of a small run's time.
     torch.manual_seed(0)
 
 
@@ -69,10 +68,11 @@ class Outcome:
 
 @pytest.fixture
 def lightning(capsys):
-    """Runs the command in this process."""
+    """Runs the command in this process. A report would take most of a small run's time, so it must be asked for."""
 
-    def command(*arguments):
-        status = run([str(argument) for argument in arguments])
+    def command(name, *arguments):
+        quick = ["--report=false"] * (name in ("fit", "validate", "test"))
+        status = run([name, *quick, *map(str, arguments)])
         return Outcome(status, *capsys.readouterr())
 
     return command

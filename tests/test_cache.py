@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from streamkit.cache import cache_folder
+from streamkit.storage.cache import cache_folder
 from tcmbn_lightning import EventsData
 from tcmbn_lightning.data import loading
 from tests.helpers import as_rows, loaded_file, said, small_table, write_files

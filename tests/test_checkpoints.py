@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 import torch
 
-from streamkit.archives import read_archive, write_archive
 from streamkit.errors import UserError
+from streamkit.storage.archives import read_archive, write_archive
 from tcmbn_lightning import TCMBN, EventsData, load
 from tests.helpers import ROOT, quiet_trainer, small_table
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data import log
 from tcmbn_lightning.nn.frequency import PersonalFrequency
 from tests.helpers import as_rows, loaded_file, said, small_table

@@ -10,8 +10,8 @@ import pytest
 import torch
 import yaml
 
-from streamkit.checkpoints import read_checkpoint
 from streamkit.command import run
+from streamkit.storage.checkpoints import read_checkpoint
 from tests.helpers import ROOT, small_table
 
 FIXED_FIGURES = {

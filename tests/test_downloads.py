@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from streamkit import downloads
+from streamkit.storage import downloads
 from tests.helpers import write_files
 
 FILES = {"a.csv": b"first file", "inner/b.csv": b"second file"}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning import DefiData, MimicData, SyntheaData
 from tcmbn_lightning.data import log
 from tcmbn_lightning.data.simulator import simulate

@@ -12,10 +12,11 @@ import pytest
 import torch
 from lightning import Callback
 
-from streamkit import best_and_last, cache
-from streamkit.archives import write_archive
-from streamkit.files import scratch_folder
-from streamkit.jobs import Jobs
+from streamkit.runs import best_and_last
+from streamkit.storage import cache
+from streamkit.storage.archives import write_archive
+from streamkit.storage.files import scratch_folder
+from streamkit.sweeps.jobs import Jobs
 from tests.helpers import loaded_file, small_table
 from tests.tensors.helpers import waves
 from tests.test_processes import LOOPBACK
@@ -116,7 +117,7 @@ def test_sigterm_ends_with_status_143_and_the_command_that_resumes(lightning, ta
 
 def test_rows_that_a_killed_reader_left_are_removed_by_the_next_but_a_living_ones_stay(monkeypatch, table, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
-    script = f"""import os, pathlib, streamkit.tables as tables
+    script = f"""import os, pathlib, streamkit.tables.read as tables
 with tables.database() as db, tables.opened(db, pathlib.Path({str(table)!r}), []): os.kill(os.getpid(), 9)"""
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
     with scratch_folder() as living:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, hamming_loss, ndcg_score, precision_recall_fscore_support, roc_auc_score
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import make_batch
 from tcmbn_lightning.data.windows import windows_of
 from tcmbn_lightning.metrics import NextEventScores, label_scores

@@ -11,7 +11,7 @@ import torch
 from lightning import seed_everything
 from sklearn.metrics import f1_score, hamming_loss, roc_auc_score
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning import (
     GRUATTN,
     GRUCP,

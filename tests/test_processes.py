@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from streamkit.configs import shipped_configs
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.windows import ORIGIN, windows_of
 from tests.conftest import Outcome

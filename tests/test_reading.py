@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from streamkit.errors import UserError
-from streamkit.spreadsheets import write_csv
+from streamkit.tables.write import write_csv
 from tests.helpers import as_rows, loaded, loaded_file
 
 CLEAN = "entity,time,label\n007,0,tea\n007,1.5,NA\n7,2,thé\n7,3,01\n"

@@ -10,11 +10,11 @@ import pytest
 import yaml
 from lightning import Callback
 
-from streamkit import jobs
 from streamkit.configs import shipped_configs
 from streamkit.errors import UserError
-from streamkit.jobs import Jobs
-from streamkit.sweep_file import SweepFile
+from streamkit.sweeps import jobs
+from streamkit.sweeps.jobs import Jobs
+from streamkit.sweeps.sweep_file import SweepFile
 from tests.helpers import small_table
 from tests.tensors.helpers import waves
 

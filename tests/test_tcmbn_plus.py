@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch.nn.functional import softplus
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning import TCMBNPlus, fit
 from tcmbn_lightning.callbacks.gap_scoring import baseline_errors
 from tcmbn_lightning.data.windows import windows_of

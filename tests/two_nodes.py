@@ -8,7 +8,6 @@ import torch
 from lightning import Callback
 from matplotlib.figure import Figure
 
-from streamkit import cli
 from streamkit.command import run
 from tcmbn_lightning.callbacks import scoring
 
@@ -24,10 +23,9 @@ def run_all(commands, patch=setattr):
     # Dropout and ATTN's sample points are drawn by each process for itself.
     patch(torch, "rand", lambda *shape, **_: torch.full(shape, 0.5))
     patch(Figure, "savefig", lambda *_, **__: None)
-    patch(cli, "WRITES_REPORT", False)
     for arguments in commands:
         patch(scoring, "MOST_EXACT_CELLS", 0 if "binned" in " ".join(arguments) else 2**24)
-        assert run(arguments) == 0
+        assert run([*arguments, "--report=false"]) == 0
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from lightning import Callback, Trainer
 
-from streamkit.run_folder import RunFolder
-from streamkit.splits import Split
-from streamkit.times import shown_times
+from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.splits import Split
+from streamkit.tables.times import shown_times
 
 KEPT = 100
 

@@ -9,9 +9,9 @@ from lightning import Callback, Trainer
 
 from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.tuning.start import TOO_FEW
-from streamkit.console import show
-from streamkit.run_folder import RunFolder
-from streamkit.times import DAYS, shown_times
+from streamkit.runs.progress import show
+from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.times import DAYS, shown_times
 
 
 class ChosenSettings(Callback):

@@ -12,7 +12,7 @@ from sftl_lightning.data.entries import Entries
 from sftl_lightning.data.spool import Spool
 from sftl_lightning.last_values import LastValues, Readings
 from streamkit.report.resampling import resampled_sums, units_of
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 KEPT_ENTRIES, FEWEST_ENTRIES = 200_000, 20
 

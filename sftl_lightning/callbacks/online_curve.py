@@ -6,11 +6,11 @@ import numpy as np
 from lightning import Callback, Trainer
 
 from sftl_lightning.scores import Tally
-from streamkit.pictures import picture
-from streamkit.run_folder import RunFolder
-from streamkit.splits import Split
-from streamkit.spreadsheets import write_csv
-from streamkit.times import shown_times
+from streamkit.report.pictures import picture
+from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.splits import Split
+from streamkit.tables.times import shown_times
+from streamkit.tables.write import write_csv
 
 POINTS, FEWEST_ENTRIES = 100, 50
 

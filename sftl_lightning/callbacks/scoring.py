@@ -7,7 +7,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from sftl_lightning.scores import Tally
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 PREFIXES = {Split.TRAIN: "online/", Split.VAL: "val/", Split.TEST: "test/"}
 

@@ -9,9 +9,9 @@ from lightning import Callback, Trainer
 from sftl_lightning.data import simulation
 from sftl_lightning.decomposition import Decomposition
 from sftl_lightning.inference.intervals import Z90
-from streamkit.pictures import picture
-from streamkit.run_folder import RunFolder
-from streamkit.times import shown_times
+from streamkit.report.pictures import picture
+from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.times import shown_times
 
 OBJECTS_A_MODE, TIMES = 3, 400
 CAPTION = (

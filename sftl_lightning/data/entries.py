@@ -1,6 +1,5 @@
 """A tensor's entries, which every source becomes."""
 
-import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from streamkit.delimited import column_key
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.tables.delimited import column_key
+from streamkit.tables.ids import plain_id
+from streamkit.tables.splits import Split
 
 Names = NDArray[np.object_]
 
@@ -93,9 +93,7 @@ def coded_names(cells: Iterable[object]) -> tuple[Names, NDArray[np.int64]]:
 
 
 def object_name(cell: object) -> str:
-    """An object keeps its name when a spreadsheet or pandas turns 7 into 7.0."""
-    name = unicodedata.normalize("NFC", str(cell)).replace("\xa0", " ").strip()
-    return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+\.0", name) else name
+    return plain_id(unicodedata.normalize("NFC", str(cell)).replace("\xa0", " ").strip())
 
 
 def median_gap(times: NDArray[np.float64]) -> float:

@@ -6,11 +6,11 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from sftl_lightning.data.entries import Columns, Entries, coded_names, not_finite, record_type
-from streamkit.formats import FRAME, TICKS_A_DAY
-from streamkit.numbers import number_reading
-from streamkit.splits import SPLIT_NAMES, Split, has_splits
-from streamkit.tables import MISSING, TextTable, column_positions, database, quoted
-from streamkit.times import AS_GIVEN, DAYS, parse_times
+from streamkit.tables.formats import FRAME, TICKS_A_DAY
+from streamkit.tables.numbers import number_reading
+from streamkit.tables.read import MISSING, TextTable, column_positions, database, quoted
+from streamkit.tables.splits import SPLIT_NAMES, Split, has_splits
+from streamkit.tables.times import AS_GIVEN, DAYS, parse_times
 
 
 def frame_entries(

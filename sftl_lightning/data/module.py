@@ -15,12 +15,12 @@ from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.published import PUBLISHED, published_path, read_fold
 from sftl_lightning.data.spool import Spool
 from sftl_lightning.data.typed_table import DATABASE, read_typed, sorted_records
-from streamkit.data_folder import absolute
 from streamkit.errors import UserError, require
-from streamkit.interfaces import StreamData
-from streamkit.splits import Split
-from streamkit.tables import column_names, database
-from streamkit.times import AS_GIVEN, shown_times
+from streamkit.runs.task import StreamData
+from streamkit.storage.data_folder import absolute
+from streamkit.tables.read import column_names, database
+from streamkit.tables.splits import Split
+from streamkit.tables.times import AS_GIVEN, shown_times
 
 # Every scoring step replays the history of the objects in it, so these are few and large.
 SCORED_AT_ONCE = 2**19

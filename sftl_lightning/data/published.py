@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from streamkit.data_folder import data_folder
 from streamkit.errors import UserError
-from streamkit.pickles import read_pickled_npy
+from streamkit.storage.data_folder import data_folder
+from streamkit.storage.pickles import read_pickled_npy
 
 
 class Published(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sftl_lightning.data.entries import Entries, Names, record_type
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 
 def fingerprint_of(names: dict[str, Names], batches: Iterable[NDArray[np.void]]) -> str:

@@ -11,10 +11,10 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from sftl_lightning.data.entries import Columns, Names, coded_names, not_finite, record_type
-from streamkit.numbers import number_reading
-from streamkit.splits import SPLIT_CASES, Split, has_splits
-from streamkit.tables import MISSING, first_row, quoted, read_table
-from streamkit.times import parse_times
+from streamkit.tables.numbers import number_reading
+from streamkit.tables.read import MISSING, first_row, quoted, read_table
+from streamkit.tables.splits import SPLIT_CASES, Split, has_splits
+from streamkit.tables.times import parse_times
 
 BATCH_ROWS = 2**18
 # DuckDB spills to a temporary folder past this.

@@ -14,8 +14,8 @@ from sftl_lightning.experiments.methods import METHODS
 from sftl_lightning.inference.core import one_blas_thread
 from sftl_lightning.scores import Tally
 from streamkit.errors import UserError
-from streamkit.run_folder import dated
-from streamkit.spreadsheets import write_csv
+from streamkit.runs.run_folder import dated
+from streamkit.tables.write import write_csv
 
 # FitRecord on the slides of Fang et al. (NeurIPS 2023): RMSE and its spread, then MAE and its spread.
 SLIDES = {

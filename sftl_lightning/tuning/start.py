@@ -12,7 +12,7 @@ from sftl_lightning.tuning.sample import Sample
 from sftl_lightning.tuning.search import defaults, search
 from sftl_lightning.tuning.stretch import measure_stretch
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 # The scaling and the sample come from this many times `tuning_entries`, from the start of the stream.
 HEAD_FACTOR = 25

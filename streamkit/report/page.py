@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 import jinja2
 import pandas as pd
 
-from streamkit.files import replacing
-from streamkit.pictures import picture
+from streamkit.report.pictures import picture
+from streamkit.storage.files import replacing
 
 TEMPLATE = Path(__file__).with_name("report.html")
 MEDIA = {".png": "image/png", ".svg": "image/svg+xml"}

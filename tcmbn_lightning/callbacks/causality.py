@@ -9,7 +9,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import make_batch
 from tcmbn_lightning.data.events import Events, offsets_of
 from tcmbn_lightning.data.windows import windows_of

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from lightning import Callback, Trainer
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events

@@ -7,7 +7,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from streamkit.errors import require
-from streamkit.run_folder import RunFolder
+from streamkit.runs.run_folder import RunFolder
 from tcmbn_lightning.graphs.label_graph import Scale, Sparsity, save_graphs
 from tcmbn_lightning.graphs.pooling import DEFAULT_LABELS, Selection, model_graphs, require_graph
 

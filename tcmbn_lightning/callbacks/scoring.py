@@ -6,8 +6,8 @@ import numpy as np
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from streamkit.run_folder import RunFolder
-from streamkit.splits import Split
+from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.metrics import LabelScores, NextEventScores
 from tcmbn_lightning.nn.frequency import independent_log_prob

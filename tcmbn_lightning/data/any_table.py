@@ -5,11 +5,11 @@ from pathlib import Path
 
 from duckdb import ConstantExpression, DuckDBPyConnection
 
-from streamkit.delimited import column_key
 from streamkit.errors import UserError
-from streamkit.formats import Frame
-from streamkit.tables import quoted, read_table
-from streamkit.times import parse_times
+from streamkit.tables.delimited import column_key
+from streamkit.tables.formats import Frame
+from streamkit.tables.read import quoted, read_table
+from streamkit.tables.times import parse_times
 from tcmbn_lightning.data.label_lists import read_lists
 from tcmbn_lightning.data.plain_table import NO_LABEL, PlainTable, Provenance
 

@@ -10,9 +10,9 @@ from lightning import Trainer
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamkit.checkpoints import global_seed
 from streamkit.compiling import jit
-from streamkit.splits import Split
+from streamkit.storage.checkpoints import global_seed
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events, Indices, offsets_of
 from tcmbn_lightning.data.windows import FIRST_TARGET, ORIGIN, START, STOP
 

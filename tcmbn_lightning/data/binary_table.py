@@ -11,8 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamkit.errors import UserError, require
-from streamkit.formats import FRAME, header_of
-from streamkit.tables import column_positions, database, quoted, read_table
+from streamkit.tables.formats import FRAME, header_of
+from streamkit.tables.read import column_positions, database, quoted, read_table
 
 YES, NO = r"\+?1([.,]0+)?|true|t|yes|y", r"(0|-1)([.,]0+)?|false|f|no|n"
 # With more cells of another kind than this, a column is no label with slips in it.

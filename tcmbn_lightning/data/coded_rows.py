@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.errors import UserError
-from streamkit.splits import SPLIT_NAMES, has_splits
-from streamkit.tables import MISSING
+from streamkit.tables.read import MISSING
+from streamkit.tables.splits import SPLIT_NAMES, has_splits
 from tcmbn_lightning.data.plain_table import NO_LABEL, PlainTable, Provenance
 
 BATCH_ROWS = 2**20

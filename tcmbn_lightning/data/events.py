@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkit.compiling import jit
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 
 Indices = NDArray[np.int64]
 

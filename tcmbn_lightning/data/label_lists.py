@@ -3,7 +3,7 @@
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables import TextTable, first_row, quoted, tidied
+from streamkit.tables.read import TextTable, first_row, quoted, tidied
 from tcmbn_lightning.data.plain_table import NO_LABEL, Provenance
 
 WHOLE, SEPARATORS = "none", "|;,"

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from streamkit.checkpoints import OWN_CLASS, arguments_of
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.storage.checkpoints import OWN_CLASS, arguments_of
+from streamkit.tables.ids import id_key
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.module import EventsData
 
@@ -94,7 +95,7 @@ def _among(events: Events, others: Events, before: Split) -> NDArray[np.bool_] |
 
 def _checksums(events: Events) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """Of each event's entity and time, and of its labels."""
-    ids = hash_array(np.array([name.removesuffix(".0") for name in events.entities], object), categorize=False)
+    ids = hash_array(np.array([id_key(name) for name in events.entities], object), categorize=False)
     sums = np.r_[np.uint64(0), hash_array(events.label_ids + 1).cumsum()]
     moments = hash_array(ids.repeat(events.lengths) ^ hash_array(events.times.round(TIME_DECIMALS)))
     return moments, np.diff(sums[events.label_starts])

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 from duckdb import DuckDBPyConnection
 
-from streamkit.cache import CacheEntry, program_files
-from streamkit.data_folder import absolute, data_folder
 from streamkit.errors import UserError, require
-from streamkit.formats import FRAME, Frame
-from streamkit.interfaces import StreamData
-from streamkit.table_files import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
-from streamkit.tables import database
+from streamkit.runs.task import StreamData
+from streamkit.storage.cache import CacheEntry, program_files
+from streamkit.storage.data_folder import absolute, data_folder
+from streamkit.tables.find import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
+from streamkit.tables.formats import FRAME, Frame
+from streamkit.tables.read import database
 from tcmbn_lightning.data.any_table import NAME_THE_COLUMNS, Columns, read_any_table
 from tcmbn_lightning.data.coded_rows import code_rows
 from tcmbn_lightning.data.log import DATABASE, EventLog, to_learn_from, to_log

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamkit.errors import UserError
-from streamkit.splits import Split
-from streamkit.tables import database
+from streamkit.tables.ids import id_key
+from streamkit.tables.read import database
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows
 from tcmbn_lightning.data.events import Events, Indices, offsets_of
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
@@ -49,11 +50,9 @@ class EventLog:
     def spelled_as(self, known: list[str]) -> "EventLog":
         """Beside one empty cell, pandas turns the label 7 into 7.0. Each takes the spelling that is known."""
         own = set(self.schema.labels)
-        spellings = {name.removesuffix(".0"): name for name in known if name not in own}
+        spellings = {id_key(name): name for name in known if name not in own}
         unknown = own - set(known)
-        labels = [
-            spellings.get(name.removesuffix(".0"), name) if name in unknown else name for name in self.schema.labels
-        ]
+        labels = [spellings.get(id_key(name), name) if name in unknown else name for name in self.schema.labels]
         return replace(self, schema=replace(self.schema, labels=labels))
 
     def packed(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -8,13 +8,13 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkit.data_folder import absolute
-from streamkit.delimited import column_key
 from streamkit.errors import UserError, require
-from streamkit.formats import Frame
-from streamkit.splits import Split
-from streamkit.tables import column_names
-from streamkit.times import AS_GIVEN, shown_times
+from streamkit.storage.data_folder import absolute
+from streamkit.tables.delimited import column_key
+from streamkit.tables.formats import Frame
+from streamkit.tables.read import column_names
+from streamkit.tables.splits import Split
+from streamkit.tables.times import AS_GIVEN, shown_times
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.groups import choose_q

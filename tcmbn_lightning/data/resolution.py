@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from streamkit.errors import UserError, require
-from streamkit.times import DAYS, SECONDS_A_DAY
+from streamkit.tables.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.data.plain_table import PlainTable
 
 UNITS = {

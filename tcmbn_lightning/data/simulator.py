@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from duckdb import DuckDBPyConnection
 
-from streamkit.times import DAYS
+from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 
 OCCASIONS = 6

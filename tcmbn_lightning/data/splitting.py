@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamkit.splits import Split
-from streamkit.tables import database
-from streamkit.times import shown_times
+from streamkit.tables.ids import id_key
+from streamkit.tables.read import database
+from streamkit.tables.splits import Split
+from streamkit.tables.times import shown_times
 from tcmbn_lightning.data.coded_rows import NO_SPLIT
 from tcmbn_lightning.data.events import Events, Indices
 
@@ -43,10 +44,10 @@ def complete_splits(events: Events, time_unit: str, split_by: str | None, seed: 
 def draw_lots(entities: NDArray[np.object_], seed: int | str) -> Indices:
     """Each entity's place, from 1, in a shuffle that depends only on the ids and the seed."""
     with database() as db:
-        db.register("entities", pa.table({"entity": entities, "number": np.arange(len(entities))}))
-        # An id draws the same lot when a spreadsheet has turned 7 into 7.0.
-        lot = f"md5_number('{seed}:' || regexp_replace(entity, '[.]0$', ''))"
-        query = f"SELECT row_number() OVER (ORDER BY {lot}, number) AS place FROM entities ORDER BY number"
+        keys = pa.array(map(id_key, entities), pa.string())
+        db.register("entities", pa.table({"id": keys, "number": np.arange(len(entities))}))
+        order = f"md5_number('{seed}:' || id), number"
+        query = f"SELECT row_number() OVER (ORDER BY {order}) AS place FROM entities ORDER BY number"
         return np.asarray(db.sql(query).fetchnumpy()["place"])
 
 

@@ -12,10 +12,8 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.formats import read_text
-from streamkit.pickles import read_pickle
-from streamkit.splits import SPLIT_NAMES
-from streamkit.table_files import (
+from streamkit.storage.pickles import read_pickle
+from streamkit.tables.find import (
     JSON,
     PICKLE,
     columns_in_names,
@@ -25,7 +23,9 @@ from streamkit.table_files import (
     split_in_name,
     stem_of,
 )
-from streamkit.times import AS_GIVEN
+from streamkit.tables.formats import read_text
+from streamkit.tables.splits import SPLIT_NAMES
+from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.events import offsets_of
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events, Indices, offsets_of
 
 ORIGIN, START, FIRST_TARGET, STOP = range(4)

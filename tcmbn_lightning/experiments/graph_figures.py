@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from streamkit.data_folder import data_folder
-from streamkit.downloads import editions, fetch
+from streamkit.cli.subcommands import fit
 from streamkit.errors import UserError
-from streamkit.run_folder import dated
-from streamkit.subcommands import fit
+from streamkit.runs.run_folder import dated
+from streamkit.storage.data_folder import data_folder
+from streamkit.storage.downloads import editions, fetch
 from tcmbn_lightning.data.sources.dunnhumby import DunnhumbyData
 from tcmbn_lightning.graphs.binary import mixture_moments
 from tcmbn_lightning.graphs.drawing import Layout, draw

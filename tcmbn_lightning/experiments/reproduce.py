@@ -9,8 +9,8 @@ from statistics import mean
 import pandas as pd
 
 from streamkit.errors import UserError, require
-from streamkit.jobs import Jobs, Outcome
-from streamkit.pictures import picture
+from streamkit.report.pictures import picture
+from streamkit.sweeps.jobs import Jobs, Outcome
 from tcmbn_lightning.experiments.published import (
     MODELS,
     PAPERS_MODELS,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from streamkit.spreadsheets import write_csv
+from streamkit.tables.write import write_csv
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"λ": r"$\lambda$", "<": "$<$", ">": "$>$", "|": "$|$", **{sign: f"\\{sign}" for sign in "&%$#_{}"}}

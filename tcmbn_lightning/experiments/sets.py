@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 
 import numpy as np
-import yaml
 
-from streamkit.configs import find_config
-from streamkit.data_folder import data_folder
-from streamkit.downloads import editions, fetch
+from streamkit.configs import find_config, read_yaml
 from streamkit.errors import UserError
-from streamkit.splits import Split
+from streamkit.storage.data_folder import data_folder
+from streamkit.storage.downloads import editions, fetch
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.sources.synthetic import GROUPS, SyntheticData, chances_after
 from tcmbn_lightning.metrics import label_scores
@@ -28,7 +27,7 @@ class DataSet:
 
     @classmethod
     def find(cls, name: str, replicates: int, download: bool) -> "DataSet":
-        config = yaml.safe_load(find_config(f"tcmbn_{name}").read_text(encoding="utf-8"))["data"]
+        config = read_yaml(find_config(f"tcmbn_{name}"))["data"]
         source, settings = resolve_name(config["class_path"]), config["init_args"]
         folder = data_folder(must_exist=False) / source.set_name
         supply = f"Put {source.raw_files} in $TCMBN_DATA/{source.set_name}."

@@ -12,8 +12,8 @@ import pandas as pd
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from streamkit.run_folder import dated
-from streamkit.spreadsheets import write_csv
+from streamkit.runs.run_folder import dated
+from streamkit.tables.write import write_csv
 from tcmbn_lightning.experiments.ising import EDGES, METHODS, draw_ising, edge_f1
 
 CASES = list(itertools.product(EDGES, (150, 300, 500)))

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from streamkit.errors import require
-from streamkit.formats import Frame
+from streamkit.tables.formats import Frame
 from tcmbn_lightning.data.binary_table import read_binary
 from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Scale, Sparsity
 from tcmbn_lightning.nn.em import fit_mixture

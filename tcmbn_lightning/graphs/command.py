@@ -8,9 +8,9 @@ from typing import Any
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from streamkit.cli import StreamCLI
+from streamkit.cli.lightning_cli import StreamCLI
 from streamkit.errors import UserError
-from streamkit.outputs import require_apart
+from streamkit.tables.overwriting import require_apart
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.binary import binary_graph
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Scale, Sparsity, save_graphs

@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import squareform
 
-from streamkit.pictures import picture
+from streamkit.report.pictures import picture
 
 if TYPE_CHECKING:
     from tcmbn_lightning.graphs.label_graph import LabelGraph

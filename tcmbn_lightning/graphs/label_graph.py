@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamkit.cache import digest
 from streamkit.errors import UserError, require
-from streamkit.files import replacing
-from streamkit.spreadsheets import write_table
+from streamkit.storage.cache import digest
+from streamkit.storage.files import replacing
+from streamkit.tables.write import write_table
 from tcmbn_lightning.graphs.admm import Matrix
 from tcmbn_lightning.graphs.lssa import MOST_DEFAULT_EDGES, Solution, check_choice, default_edges, lssa
 

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 
 from streamkit.errors import UserError, require
-from streamkit.splits import Split
-from streamkit.tables import database, first_row, read_table
-from streamkit.times import DAYS, parse_times, shown_times
+from streamkit.tables.read import database, first_row, read_table
+from streamkit.tables.splits import Split
+from streamkit.tables.times import DAYS, parse_times, shown_times
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.events import Events, Indices
 from tcmbn_lightning.data.windows import windows_of

@@ -16,14 +16,14 @@ from rich.console import Group, RenderableType
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from streamkit.checkpoints import global_seed
 from streamkit.console import console_table
 from streamkit.errors import UserError, require
-from streamkit.interfaces import StreamData, StreamModel
-from streamkit.outputs import require_no_data
 from streamkit.report.page import Report
-from streamkit.run_folder import RunFolder
-from streamkit.splits import Split
+from streamkit.runs.run_folder import RunFolder
+from streamkit.runs.task import StreamData, StreamModel
+from streamkit.storage.checkpoints import global_seed
+from streamkit.tables.overwriting import require_no_data
+from streamkit.tables.splits import Split
 from tcmbn_lightning.callbacks.causality import Causality
 from tcmbn_lightning.callbacks.cpu_settings import CpuSettings
 from tcmbn_lightning.callbacks.epoch_figures import EpochFigures

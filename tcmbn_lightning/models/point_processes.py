@@ -6,7 +6,7 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import LambdaLR
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.models.base import EventModel

@@ -3,7 +3,7 @@
 import numpy as np
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn import papers_optimizer

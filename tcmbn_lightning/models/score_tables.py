@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from streamkit.times import DAYS
+from streamkit.tables.times import DAYS
 from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
 
 LABEL_SCORES = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL", "recall_at_5": "Recall@5"}

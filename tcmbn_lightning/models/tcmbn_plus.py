@@ -5,7 +5,7 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.schema import Schema

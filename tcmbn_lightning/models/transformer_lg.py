@@ -1,6 +1,6 @@
 """Transformer-LG: the paper's encoder with one logistic output a label, so that labels are independent."""
 
-from streamkit.interfaces import StreamData
+from streamkit.runs.task import StreamData
 from tcmbn_lightning.models.tcmbn import TCMBN
 from tcmbn_lightning.nn.heads import Head, LogisticHead
 

@@ -11,13 +11,13 @@ import numpy as np
 import yaml
 from lightning import Trainer, seed_everything
 
-from streamkit.checkpoints import arguments_of, read_checkpoint
-from streamkit.configs import shipped_configs
+from streamkit.configs import read_yaml, shipped_configs
 from streamkit.errors import UserError, require
-from streamkit.files import scratch_folder
-from streamkit.pipeline import Pipeline
+from streamkit.runs.pipeline import Pipeline
+from streamkit.runs.trainers import quiet_lightning
 from streamkit.signals import exiting_on_sigterm
-from streamkit.trainers import quiet_lightning
+from streamkit.storage.checkpoints import arguments_of, read_checkpoint
+from streamkit.storage.files import scratch_folder
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
@@ -42,7 +42,7 @@ def fit(
     """
     require(model is None or isinstance(model, EventModel), "model", model, "a model, such as TCMBN()")
     require(max_epochs is None or max_epochs >= 1, "max_epochs", max_epochs, "at least 1")
-    config = yaml.safe_load(shipped_configs()["events"].read_text(encoding="utf-8"))
+    config = read_yaml(shipped_configs()["events"])
     of_data, of_trainer = _sorted_out(settings)
     of_trainer = {
         "max_epochs": max_epochs or config["trainer"]["max_epochs"],

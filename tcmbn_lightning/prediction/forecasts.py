@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from streamkit.errors import UserError
-from streamkit.splits import Split
-from streamkit.spreadsheets import without_dictionaries, write_table
-from streamkit.times import DAYS, SECONDS_A_DAY
+from streamkit.tables.splits import Split
+from streamkit.tables.times import DAYS, SECONDS_A_DAY
+from streamkit.tables.write import without_dictionaries, write_table
 from tcmbn_lightning.data.batches import EVALUATION_CELLS, EVALUATION_EVENTS, Batch, make_batch
 from tcmbn_lightning.data.events import Events, offsets_of
 from tcmbn_lightning.data.module import EventsData

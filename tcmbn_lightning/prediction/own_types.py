@@ -6,9 +6,10 @@ from itertools import chain
 import pandas as pd
 import pyarrow as pa
 
-from streamkit.delimited import column_key
-from streamkit.formats import Frame
-from streamkit.tables import database, read_table
+from streamkit.tables.delimited import column_key
+from streamkit.tables.formats import Frame
+from streamkit.tables.ids import id_key
+from streamkit.tables.read import database, read_table
 
 
 def in_own_type(texts: pd.Series, frame: Frame, column: str, may_be_lists: bool) -> pd.Series:
@@ -28,7 +29,7 @@ def _values(names: list[str], cells: pd.Series) -> pd.Series | None:
     if cells.dtype.kind in "iuf":
         number = float if cells.dtype.kind == "f" else int
         with suppress(ValueError, OverflowError):
-            return pd.Series([number(name.removesuffix(".0")) for name in names], dtype=cells.dtype)
+            return pd.Series([number(id_key(name)) for name in names], dtype=cells.dtype)
         return None
     if not len(cells) or not pd.api.types.is_hashable(cells.iloc[0]):
         return None

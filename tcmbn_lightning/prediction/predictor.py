@@ -14,12 +14,12 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from streamkit.archives import write_archive
-from streamkit.checkpoints import is_stored_class, read_checkpoint
 from streamkit.errors import UserError, require
-from streamkit.formats import Frame
-from streamkit.spreadsheets import without_dictionaries
-from streamkit.tables import column_names
+from streamkit.storage.archives import write_archive
+from streamkit.storage.checkpoints import is_stored_class, read_checkpoint
+from streamkit.tables.formats import Frame
+from streamkit.tables.read import column_names
+from streamkit.tables.write import without_dictionaries
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity

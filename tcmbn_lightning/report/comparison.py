@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from streamkit.report.resampling import FEWEST_UNITS, resampled_sums, units_of
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.batches import Batches
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.windows import ORIGIN, windows_of

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from streamkit.errors import UserError
 from streamkit.report.page import Report, Section, Verdict, drawn, embedded
-from streamkit.run_folder import RunFolder
-from streamkit.splits import Split
+from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.splits import Split
 from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.graphs.label_graph import Sparsity

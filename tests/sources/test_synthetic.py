@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.stats import chisquare, ks_2samp
 
-from streamkit.splits import Split
+from streamkit.tables.splits import Split
 from tcmbn_lightning import SyntheticData
 from tcmbn_lightning.data.sources.synthetic import generate
 from tests.helpers import loaded_file

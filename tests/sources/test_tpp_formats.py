@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from streamkit.errors import UserError
-from streamkit.pickles import read_pickle
+from streamkit.storage.pickles import read_pickle
 from tcmbn_lightning import DefiData, DunnhumbyData, EventsData, MimicData, SyntheaData, SyntheticData
 from tests.helpers import as_rows, loaded_file, said, write_files
 

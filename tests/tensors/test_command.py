@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 from sftl_lightning import SFTL, TensorData, TensorStream
 from sftl_lightning.data import simulation
-from streamkit import best_and_last
+from streamkit.runs import best_and_last
 from tests.tensors.helpers import FIXED, MODES, waves, with_splits
 
 FRAME = waves()

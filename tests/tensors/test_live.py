@@ -13,7 +13,7 @@ from sftl_lightning import TensorStream, limits
 from sftl_lightning.callbacks import last_value
 from sftl_lightning.inference import posterior
 from streamkit.errors import UserError
-from streamkit.times import DAYS, shown_times
+from streamkit.tables.times import DAYS, shown_times
 from tests.tensors.helpers import MODES, waves, with_splits
 from tests.tensors.test_stream import FRAME, QUERIES, learned
 

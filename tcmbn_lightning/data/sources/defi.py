@@ -8,9 +8,9 @@ from typing import NamedTuple
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.table_files import common_path, stem_of
-from streamkit.tables import MISSING, first_row, has_columns, quoted, read_table
-from streamkit.times import DAYS, parse_times
+from streamkit.tables.find import common_path, stem_of
+from streamkit.tables.read import MISSING, first_row, has_columns, quoted, read_table
+from streamkit.tables.times import DAYS, parse_times
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 from tcmbn_lightning.data.simulator import Shape

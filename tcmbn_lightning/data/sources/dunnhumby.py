@@ -6,9 +6,9 @@ from pathlib import Path
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.table_files import common_path, files_called, needed_file
-from streamkit.tables import first_row, quoted, read_table
-from streamkit.times import parse_times
+from streamkit.tables.find import common_path, files_called, needed_file
+from streamkit.tables.read import first_row, quoted, read_table
+from streamkit.tables.times import parse_times
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 

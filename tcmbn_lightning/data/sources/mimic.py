@@ -5,9 +5,9 @@ from pathlib import Path
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from streamkit.table_files import common_path, files_called, needed_file
-from streamkit.tables import first_row, read_table
-from streamkit.times import DAYS, parse_times
+from streamkit.tables.find import common_path, files_called, needed_file
+from streamkit.tables.read import first_row, read_table
+from streamkit.tables.times import DAYS, parse_times
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 from tcmbn_lightning.data.simulator import Shape

@@ -10,9 +10,9 @@ import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError, require
-from streamkit.formats import Frame
-from streamkit.table_files import common_path
-from streamkit.times import AS_GIVEN
+from streamkit.tables.find import common_path
+from streamkit.tables.formats import Frame
+from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.module import EventsData
 from tcmbn_lightning.data.plain_table import PlainTable, Provenance
 from tcmbn_lightning.data.tpp_formats import read_sequences

@@ -9,18 +9,18 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from rich.console import RenderableType
 
-from streamkit import slurm
-from streamkit.best_and_last import BestAndLast, OnePassCheckpoints
-from streamkit.checkpoints import read_checkpoint
-from streamkit.console import FitProgress, show
 from streamkit.errors import UserError, require
-from streamkit.interfaces import StreamData, StreamModel
-from streamkit.overhead import skip_idle_hooks
-from streamkit.run_folder import RunFolder
+from streamkit.runs import slurm
+from streamkit.runs.best_and_last import BestAndLast, OnePassCheckpoints
+from streamkit.runs.overhead import skip_idle_hooks
+from streamkit.runs.progress import FitProgress, show
+from streamkit.runs.run_folder import RunFolder
+from streamkit.runs.task import StreamData, StreamModel
+from streamkit.runs.trainers import as_list, check_steps, make_trainer, unusable
 from streamkit.signals import exiting_on_sigterm
-from streamkit.splits import Split
+from streamkit.storage.checkpoints import read_checkpoint
+from streamkit.tables.splits import Split
 from streamkit.tracking import finish_tracking, start_tracking
-from streamkit.trainers import as_list, check_steps, make_trainer, unusable
 
 SCORES = "val/", "test/", "baseline/"
 SPLITS_READ = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}

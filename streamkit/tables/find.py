@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from streamkit.errors import UserError
-from streamkit.splits import SPLIT_NAMES
+from streamkit.tables.splits import SPLIT_NAMES
 
 PARQUET, JSON, PICKLE = (".parquet", ".pq"), (".json", ".jsonl", ".ndjson"), (".pkl", ".pickle")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -9,10 +9,10 @@ from pathlib import Path
 from lightning import Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from streamkit.archives import is_whole
-from streamkit.cache import digest
-from streamkit.interfaces import StreamData
+from streamkit.runs.task import StreamData
 from streamkit.signals import on_signal
+from streamkit.storage.archives import is_whole
+from streamkit.storage.cache import digest
 
 MARK_FILE = "slurm_job"
 

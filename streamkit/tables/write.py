@@ -1,7 +1,6 @@
 """Results written as tables, so that a spreadsheet keeps users' text as text."""
 
 import csv
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -10,15 +9,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from streamkit.errors import UserError
-from streamkit.files import replacing
+from streamkit.storage.files import replacing
 
-FORMULA_STARTS = "-=+@\t\r"
-SIGNED_NUMBER = re.compile(r"[+-][\d.,]+([eE][+-]?\d+)?")
+FORMULA, SIGNED_NUMBER = "^[-=+@\t\r]", r"^[+-][\d.,]+([eE][+-]?\d+)?$"
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
-    """Write rows under the union of their keys. Text that a spreadsheet would run gets a leading apostrophe."""
-    rows = [{key: _as_text(cell) if isinstance(cell, str) else cell for key, cell in row.items()} for row in rows]
+    """Write rows under the union of their keys."""
+    rows = list(rows)
+    texts = list({cell for row in rows for cell in row.values() if isinstance(cell, str)})
+    safe = dict(zip(texts, _never_formulas(pyarrow.array(texts, pyarrow.string())).to_pylist(), strict=True))
+    rows = [{key: safe[cell] if isinstance(cell, str) else cell for key, cell in row.items()} for row in rows]
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
         writer.writeheader()
@@ -66,11 +67,12 @@ def _csv_cells(cells: pyarrow.Array) -> pyarrow.Array:
         return cells.cast(pyarrow.string())
     if not pyarrow.types.is_string(cells.type):
         cells = pyarrow.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pyarrow.string())
-    harmless = pc.match_substring_regex(cells, f"^{SIGNED_NUMBER.pattern}$")
-    cells = pc.if_else(harmless, cells, pc.replace_substring_regex(cells, f"^[{FORMULA_STARTS}]", r"'\0"))
+    cells = _never_formulas(cells)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), quoted, cells)
 
 
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if cell.startswith(tuple(FORMULA_STARTS)) and not SIGNED_NUMBER.fullmatch(cell) else cell
+def _never_formulas(texts: pyarrow.Array) -> pyarrow.Array:
+    """Text that a spreadsheet would run gets a leading apostrophe."""
+    escaped = pc.replace_substring_regex(texts, FORMULA, r"'\0")
+    return pc.if_else(pc.match_substring_regex(texts, SIGNED_NUMBER), texts, escaped)

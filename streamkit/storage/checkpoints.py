@@ -11,11 +11,12 @@ import lightning
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from streamkit.archives import is_whole, read_archive, write_archive
+from streamkit.configs import PRODUCT
 from streamkit.errors import UserError
+from streamkit.storage.archives import is_whole, read_archive, write_archive
 
 FORMAT_VERSION = 2
-OWN_CLASS = re.compile(r"(tcmbn|sftl)_lightning(\.\w+)+")
+OWN_CLASS = re.compile(rf"({'|'.join(PRODUCT['packages'])})(\.\w+)+")
 # Plain values that decide the result. Devices, loggers and folders belong to the machine, and are not stored.
 TRAINER_SETTINGS = (
     "max_epochs",

@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from streamkit.errors import UserError
-from streamkit.formats import TICKS_A_DAY
-from streamkit.numbers import number_reading
-from streamkit.tables import MISSING, TextTable, first_row, quoted
+from streamkit.tables.formats import TICKS_A_DAY
+from streamkit.tables.numbers import number_reading
+from streamkit.tables.read import MISSING, TextTable, first_row, quoted
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
 SECONDS_A_DAY = TICKS_A_DAY["s"]

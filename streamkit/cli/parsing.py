@@ -13,13 +13,12 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
-from streamkit.checkpoints import OWN_CLASS, is_stored_class, read_checkpoint, stored_config
-from streamkit.configs import find_config, shipped_configs
+from streamkit.configs import find_config, read_yaml, shipped_configs
 from streamkit.errors import UserError, require
-from streamkit.tables import column_names
+from streamkit.storage.checkpoints import OWN_CLASS, is_stored_class, read_checkpoint, stored_config
+from streamkit.tables.read import column_names
 
 COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels)")
-NOTHING_CHOSEN = r"required: (model|data)\b|\"(model|data)\" is required|Stream(Model|Data) is abstract"
 
 
 def parse(
@@ -30,17 +29,17 @@ def parse(
     Flags beat configs, later configs beat earlier, and all beat a checkpoint.
     """
     given, flags = split_sources(arguments)
+    flags, paths = list(_with_columns_as_text(flags)), list(map(find_config, given.config))
+    checkpoint = read_checkpoint(Path(given.ckpt_path)) if given.ckpt_path else None
+    stored = [stored_config(checkpoint)] if checkpoint else []
+    configs = [*(yaml.safe_dump(own, default_flow_style=True, width=math.inf) for own in stored), *paths]
+    flags += [f"--ckpt_path={given.ckpt_path}"] * bool(checkpoint)
     try:
-        flags = list(_with_columns_as_text(flags))
-        configs = [str(find_config(name)) for name in given.config]
-        checkpoint = read_checkpoint(Path(given.ckpt_path)) if given.ckpt_path else None
-        if checkpoint:
-            configs.insert(0, yaml.safe_dump(stored_config(checkpoint), default_flow_style=True, width=math.inf))
-            flags.append(f"--ckpt_path={given.ckpt_path}")
         config = parser.parse_args([*(f"--config={source}" for source in configs), *flags])
     except argparse.ArgumentError as error:
-        if not re.search(NOTHING_CHOSEN, str(error)):
-            raise UserError(f"{_without_internals(str(error))}\n`{parser.prog} --help` lists the options.") from error
+        flagged = {flag.partition("=")[0].removeprefix("--").removesuffix(".class_path") for flag in flags}
+        if {*flagged, *class_paths([*stored, *map(read_yaml, paths)])} >= {"model", "data"}:
+            raise UserError(f"{_fault_in(error)}\n`{parser.prog} --help` lists the options.") from error
         config = Namespace(ckpt_path=given.ckpt_path)
     if needs_checkpoint and not config.ckpt_path:
         raise UserError(f"`{parser.prog}` needs a trained model. Give a run's best.ckpt as --ckpt_path.")
@@ -64,6 +63,12 @@ def split_sources(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[st
         raise UserError(f"{error}.") from error
 
 
+def class_paths(configs: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """Of the data and of the model, where these configs choose one."""
+    parts = [(part, config.get(part)) for part in ("data", "model") for config in configs]
+    return {part: path for part, own in parts if (path := own.get("class_path") if isinstance(own, dict) else own)}
+
+
 def _with_columns_as_text(flags: list[str]) -> Iterator[str]:
     """YAML would read some names in a list of columns, such as [on, no, 2020], as booleans and numbers."""
     for previous, flag in pairwise(["", *flags]):
@@ -84,11 +89,13 @@ def _nothing_chosen(path: str | None, checkpoint: dict[str, Any] | None) -> User
     return UserError(f"No model or no data is chosen. Give --config with a YAML file: {', '.join(shipped_configs())}.")
 
 
-def _without_internals(message: str) -> str:
-    """jsonargparse reports each type that it tried; a user needs only the setting and its fault."""
-    noise = r"Does not validate|Subtypes:|Errors:|Given value( type|: Ne|: Names)|'NoneType'|given class_path"
-    lines = [line.strip(" -") for line in message.splitlines() if not re.search(noise, line)]
-    return re.sub(r'Parser key "(\S+)":', r"In \1:", re.sub(r"<class '(\w+)'>", r"\1", " ".join(lines)))
+def _fault_in(error: BaseException) -> str:
+    """jsonargparse reports each type that it tried. Its first cause is the fault, and each TypeError heads a key."""
+    keys = []
+    while cause := error.__cause__:
+        keys += str(error).splitlines()[:1] * isinstance(error, TypeError)
+        error = cause
+    return " ".join([*keys, str(error)]).replace("Parser key", "In")
 
 
 def _keep_stored_model(config: Namespace, stored: dict[str, Any], arguments: list[str]) -> list[str]:

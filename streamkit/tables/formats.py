@@ -15,10 +15,10 @@ import pandas as pd
 import pyarrow.parquet
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from streamkit.delimited import column_key, find_header, open_delimited, open_text
 from streamkit.errors import UserError
-from streamkit.files import scratch_folder
-from streamkit.table_files import JSON, PARQUET, kind_of
+from streamkit.storage.files import scratch_folder
+from streamkit.tables.delimited import column_key, find_header, open_delimited, open_text
+from streamkit.tables.find import JSON, PARQUET, kind_of
 
 TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 FRAME = "The frame"

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pooch
-import yaml
 
-from streamkit.data_folder import data_folder
+from streamkit.configs import CONF, PRODUCT, read_yaml
 from streamkit.errors import UserError
+from streamkit.storage.data_folder import data_folder
 
-EDITIONS = Path(__file__).with_name("editions.yaml")
+EDITIONS = CONF / "product/downloads.yaml"
 
 
 class Edition(NamedTuple):
@@ -26,7 +26,7 @@ class Edition(NamedTuple):
 
 
 def editions() -> dict[str, Edition]:
-    return {name: Edition(**fields) for name, fields in yaml.safe_load(EDITIONS.read_text(encoding="utf-8")).items()}
+    return {name: Edition(**fields) for name, fields in read_yaml(EDITIONS).items()}
 
 
 def download(arguments: Sequence[str]) -> None:
@@ -42,7 +42,7 @@ def download(arguments: Sequence[str]) -> None:
     if unknown := [name for name in names if name not in known]:
         raise UserError(
             f"There is no download called {unknown[0]!r}. Choose from: {', '.join(known)}.\n"
-            "Dunnhumby's one-year edition is installed with this program."
+            + PRODUCT["installed_data"]
         )
     failed = []
     for name in names:

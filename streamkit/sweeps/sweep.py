@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from streamkit.configs import find_config
+from streamkit.configs import find_config, read_yaml
 from streamkit.errors import UserError, require
-from streamkit.jobs import Jobs
-from streamkit.pictures import picture
-from streamkit.run_folder import dated
-from streamkit.spreadsheets import write_csv
-from streamkit.sweep_file import SweepFile, flags_of
+from streamkit.report.pictures import picture
+from streamkit.runs.run_folder import dated
+from streamkit.sweeps.jobs import Jobs
+from streamkit.sweeps.sweep_file import SweepFile, flags_of
+from streamkit.tables.write import write_csv
 
 SHOWN_ROWS, MOST_LINES = 20, 8
 
@@ -74,7 +74,7 @@ def _report(plan: SweepFile, rows: list[dict[str, Any]], idle: list[dict[str, st
     write_csv(folder / "ranking.csv", [{"rank": n, **row} for n, row in enumerate(scored, 1)] + unscored)
     if not scored:
         raise UserError(f"No fit gave {plan.metric}. {rows[0]['error'] or 'A run lists its figures in metrics.json.'}")
-    best = yaml.safe_load(Path(scored[0]["run"], "config.yaml").read_text(encoding="utf-8"))
+    best = read_yaml(Path(scored[0]["run"], "config.yaml"))
     del best["report"], best["trainer"]["default_root_dir"]
     (folder / "best.yaml").write_text(yaml.safe_dump(best, sort_keys=False), encoding="utf-8")
     table = pd.DataFrame(scored, range(1, len(scored) + 1))[[*plan.parameters, plan.metric]]

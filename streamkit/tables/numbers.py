@@ -3,7 +3,7 @@
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables import first_row
+from streamkit.tables.read import first_row
 
 COMMA_THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 POINT_THOUSANDS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"

@@ -11,11 +11,12 @@ from typing import Any
 import duckdb
 from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
-from streamkit.delimited import column_key
 from streamkit.errors import UserError
-from streamkit.files import scratch_folder
-from streamkit.formats import FRAME, Frame, header_of, opened
-from streamkit.table_files import PICKLE, columns_in_names, common_path, kind_of
+from streamkit.storage.files import scratch_folder
+from streamkit.tables.delimited import column_key
+from streamkit.tables.find import PICKLE, columns_in_names, common_path, kind_of
+from streamkit.tables.formats import FRAME, Frame, header_of, opened
+from streamkit.tables.ids import ENDING, WHOLE_AS_FLOAT
 
 ONE_A_ROW = "Give each value a row of its own: in pandas, `explode` the column, and write JSON with orient='records'."
 # What exports write in an empty cell, as SQL.
@@ -107,8 +108,8 @@ def read_table(
             relation.select(", ".join(cells.values())).insert_into(table.name)
         for column in map(quoted, ids):
             own = f"rowid >= {table.first_rows[origin]} AND {column} NOT NULL"
-            if not first_row(db, rf"SELECT 1 FROM {table} WHERE {own} AND NOT {column} SIMILAR TO '-?\d+[.]0'"):
-                db.execute(f"UPDATE {table} SET {column} = {column}[:-3] WHERE {own}")
+            if not first_row(db, f"FROM {table} WHERE {own} AND NOT {column} SIMILAR TO '{WHOLE_AS_FLOAT.pattern}'"):
+                db.execute(f"UPDATE {table} SET {column} = {column}[:-{len(ENDING) + 1}] WHERE {own}")
     db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required or names))}) IS NULL")
     return table
 

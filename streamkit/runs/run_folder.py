@@ -13,10 +13,10 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from streamkit.errors import UserError
-from streamkit.files import replacing
-from streamkit.interfaces import StreamData
-from streamkit.slurm import MARK_FILE
-from streamkit.spreadsheets import write_csv
+from streamkit.runs.slurm import MARK_FILE
+from streamkit.runs.task import StreamData
+from streamkit.storage.files import replacing
+from streamkit.tables.write import write_csv
 
 
 class RunFolder(Callback):

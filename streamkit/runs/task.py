@@ -10,13 +10,13 @@ from lightning import LightningDataModule, LightningModule
 from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 from rich.console import RenderableType
 
-from streamkit.checkpoints import WholeCheckpoints, require_whole, stamp, trained_paths
 from streamkit.report.page import Report
-from streamkit.splits import Split
-from streamkit.trainers import check_trainer
+from streamkit.runs.trainers import check_trainer
+from streamkit.storage.checkpoints import WholeCheckpoints, require_whole, stamp, trained_paths
+from streamkit.tables.splits import Split
 
 if TYPE_CHECKING:
-    from streamkit.run_folder import RunFolder
+    from streamkit.runs.run_folder import RunFolder
 
 
 class StreamData(LightningDataModule, ABC):

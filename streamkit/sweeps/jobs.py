@@ -18,14 +18,15 @@ import torch
 import yaml
 from joblib import cpu_count
 
-from streamkit.cache import digest, program_files
-from streamkit.cli import StreamCLI
+from streamkit.cli.lightning_cli import StreamCLI
+from streamkit.cli.subcommands import train
+from streamkit.configs import PRODUCT
 from streamkit.errors import UserError, require
-from streamkit.files import replacing
-from streamkit.subcommands import train
+from streamkit.storage.cache import digest, program_files
+from streamkit.storage.files import replacing
 
 # A fit starts as a copy of a process that has imported these, and so does not wait for them.
-PRELOADED = ["streamkit.jobs", "tcmbn_lightning", "torch._dynamo"]
+PRELOADED = [__name__, *PRODUCT["preloaded"], "torch._dynamo"]
 
 
 @dataclass

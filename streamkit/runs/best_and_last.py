@@ -13,12 +13,12 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
 from torch.serialization import get_unsafe_globals_in_checkpoint
 
-from streamkit.archives import read_archive, write_archive
-from streamkit.checkpoints import read_checkpoint
-from streamkit.console import show
 from streamkit.errors import UserError
-from streamkit.files import replacing
-from streamkit.run_folder import RunFolder
+from streamkit.runs.progress import show
+from streamkit.runs.run_folder import RunFolder
+from streamkit.storage.archives import read_archive, write_archive
+from streamkit.storage.checkpoints import read_checkpoint
+from streamkit.storage.files import replacing
 
 SECONDS_BETWEEN_SAVES = 60
 

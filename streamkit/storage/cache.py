@@ -15,7 +15,7 @@ import platformdirs
 import torch
 from filelock import FileLock
 
-from streamkit.archives import read_archive, write_archive
+from streamkit.storage.archives import read_archive, write_archive
 
 KEPT_SECONDS = 30 * 86_400
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from streamkit.configs import read_yaml
 from streamkit.errors import UserError, require
 
 DEFAULT_DRAWS, MOST_FITS = 20, 10_000
@@ -38,7 +37,7 @@ class SweepFile:
 
     @classmethod
     def read(cls, path: Path) -> "SweepFile":
-        sweep = yaml.safe_load(path.read_text(encoding="utf-8"))
+        sweep = read_yaml(path)
         metric, parameters, command = sweep.get("metric"), sweep.get("parameters"), sweep.get("command")
         if not (isinstance(metric, dict) and isinstance(parameters, dict) and isinstance(command, list)):
             raise UserError(f"{path} is not a sweep. It needs metric, parameters and command, as in conf/sweeps/.")

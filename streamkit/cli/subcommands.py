@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from streamkit.checkpoints import OWN_CLASS
-from streamkit.cli import Options, StreamCLI
-from streamkit.console import show
+from streamkit.cli.lightning_cli import Options, StreamCLI
 from streamkit.errors import UserError, require
-from streamkit.outputs import require_apart
-from streamkit.trainers import TRAINER_DEFAULTS
+from streamkit.runs.progress import show
+from streamkit.runs.trainers import TRAINER_DEFAULTS
+from streamkit.storage.checkpoints import OWN_CLASS
+from streamkit.tables.overwriting import require_apart
 
 PREDICT: Options = {
     "output": {"type": str | None, "help": "The CSV or Parquet file to write."},

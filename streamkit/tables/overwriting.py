@@ -10,7 +10,7 @@ from pathlib import Path
 from fsspec.utils import glob_translate
 
 from streamkit.errors import UserError
-from streamkit.tables import database, has_columns
+from streamkit.tables.read import database, has_columns
 
 
 def require_apart(output: Path, sources: Iterable[str | Path | None]) -> None:

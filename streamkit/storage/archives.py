@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from streamkit.files import replacing
+from streamkit.storage.files import replacing
 
 FOLDER_FLAG = 0x10
 

@@ -8,10 +8,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 import docstring_parser
-import yaml
 
-from streamkit.configs import find_config, shipped_configs
-from streamkit.parsing import split_sources
+from streamkit.cli.parsing import class_paths, split_sources
+from streamkit.configs import PRODUCT, find_config, read_yaml, shipped_configs
 
 TRAINING = {
     "config": "A YAML file, or one of those below. Later configs beat earlier ones, and flags beat all.",
@@ -28,7 +27,6 @@ RUNS = {
     "trainer.default_root_dir": "Where the run's folder is made. Default: runs.",
     "report": "false leaves out report.html.",
 }
-OWN_TABLES = "events", "tensor"
 NAME_WIDTH = 29
 
 
@@ -43,7 +41,7 @@ def print_help(command: str, options: Mapping[str, Mapping[str, Any]], arguments
         for part, kind in chosen.items():
             _print_section(kind.__name__, dict(_settings(part, kind)))
     else:
-        for config in OWN_TABLES:
+        for config in PRODUCT["own_table_configs"]:
             _print_section(f"with --config {config}", dict(_settings("data", _classes([config])["data"])))
     configs = ", ".join(name for name in shipped_configs() if not name.startswith("sweeps/"))
     more = "`--config CONFIG --help` adds its model's settings. `--print_config` shows every value, and the trainer's."
@@ -51,11 +49,8 @@ def print_help(command: str, options: Mapping[str, Mapping[str, Any]], arguments
 
 
 def _classes(configs: Sequence[str]) -> dict[str, type]:
-    read = [yaml.safe_load(find_config(name).read_text(encoding="utf-8")) for name in configs]
-    parts = [(part, config.get(part)) for part in ("data", "model") for config in read]
-    return {
-        part: resolve_name(own["class_path"]) for part, own in parts if isinstance(own, dict) and "class_path" in own
-    }
+    chosen = class_paths([read_yaml(find_config(name)) for name in configs])
+    return {part: resolve_name(path) for part, path in chosen.items()}
 
 
 def _settings(part: str, kind: type) -> Iterator[tuple[str, str]]:

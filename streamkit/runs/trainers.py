@@ -12,9 +12,9 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
-from streamkit.checkpoints import WholeCheckpoints
 from streamkit.errors import UserError, require
-from streamkit.overhead import NoProfiler
+from streamkit.runs.overhead import NoProfiler
+from streamkit.storage.checkpoints import WholeCheckpoints
 
 TRAINER_DEFAULTS: dict[str, Any] = {
     "default_root_dir": "runs",

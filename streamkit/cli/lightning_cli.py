@@ -7,14 +7,13 @@ from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from streamkit.cli.help import print_help
+from streamkit.cli.parsing import parse
 from streamkit.errors import UserError
-from streamkit.help import print_help
-from streamkit.interfaces import StreamData, StreamModel
-from streamkit.parsing import parse
-from streamkit.pipeline import Pipeline
-from streamkit.trainers import TRAINER_DEFAULTS, quiet_lightning
+from streamkit.runs.pipeline import Pipeline
+from streamkit.runs.task import StreamData, StreamModel
+from streamkit.runs.trainers import TRAINER_DEFAULTS, quiet_lightning
 
-WRITES_REPORT = True
 Options = dict[str, dict[str, Any]]
 
 
@@ -48,7 +47,7 @@ class StreamCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None)
-        parser.add_argument("--report", type=bool, default=WRITES_REPORT)
+        parser.add_argument("--report", type=bool, default=True)
         for name, settings in self._options.items():
             parser.add_argument(f"--{name}", **settings)
 

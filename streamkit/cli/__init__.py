@@ -1,0 +1,1 @@
+"""From a command line and configs to a run."""

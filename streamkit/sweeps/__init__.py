@@ -1,0 +1,1 @@
+"""Many fits side by side, and W&B's sweep files."""
