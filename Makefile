@@ -25,10 +25,11 @@ demo: setup  ## Train on a year of Dunnhumby's shopping baskets, which the insta
 data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='defi synthea' chooses
 	$(BIN)/lightning download $(SETS)
 
-test: setup  ## Run ruff, mypy and pytest; tests on real data need TCMBN_DATA
+test: setup  ## Run ruff, mypy, import-linter and pytest; tests on real data need TCMBN_DATA
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
 
 test-slow: setup  ## Run the few tests that compile from nothing or tune at length

@@ -19,7 +19,6 @@ def load(name: str, path: Path) -> float:
     started = time.perf_counter()
     data = (DunnhumbyData if path.is_dir() else EventsData)(path, **LOGS[name][1])
     data.setup("fit")
-    data.events.training_rates(len(data.schema.labels))
     next(iter(data.train_dataloader()))
     return time.perf_counter() - started
 

@@ -12,7 +12,7 @@ TABLES = (100_000, 50, ([], ["--top_k=5"])), (5_000, 5_000, (["--top_k=10"],))
 
 
 def write_events(table: Path, entities: int, labels: int) -> None:
-    from tcmbn_lightning.data.simulator import Shape, simulate
+    from tcmbn_lightning.sources.simulator import Shape, simulate
 
     simulate(Shape(entities, 12, 2.0, {"item": labels}, one_of_each_group=False)).to_parquet(table)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.fits import NAMES, fit, peer_figures, print_header, print_row, ratios, split_file
-from tcmbn_lightning import DefiData, SyntheaData
-from tcmbn_lightning.data.simulator import Shape, simulate
+from tcmbn_lightning.sources import defi, synthea
+from tcmbn_lightning.sources.simulator import Shape, simulate
 
 SHAPES = {
-    "defi": DefiData.simulated_shape,
+    "defi": defi.SHAPE,
     "dunnhumby": Shape(2500, 93, 7.0, {"department": 24}, one_of_each_group=False),
-    "synthea": SyntheaData.simulated_shape,
+    "synthea": synthea.SHAPE,
 }
 EPOCHS = 7
 

@@ -16,6 +16,9 @@ from numba.extending import is_jitted
 
 from streamkit.configs import PRODUCT
 
+# Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
+REORDERED: Any = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
 
 def jit(signature: Any = None, cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit`. Given a signature, the function is compiled, or read from the cache, at once."""

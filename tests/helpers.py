@@ -7,7 +7,8 @@ import torch
 from lightning import Trainer
 
 from tcmbn_lightning import EventsData
-from tcmbn_lightning.data.simulator import Shape, simulate
+from tcmbn_lightning.features.batches import Batches
+from tcmbn_lightning.sources.simulator import Shape, simulate
 
 ROOT = Path(__file__).parents[1]
 
@@ -51,6 +52,11 @@ def as_rows(data):
         (entities[event], events.times[event], data.schema.labels[label])
         for event, label in zip(label_events(events), events.label_ids, strict=True)
     }
+
+
+def whole_batch(events, examples, schema, window=10**5):
+    batches = Batches(events, examples, schema, window)
+    return batches.of(np.arange(len(batches.sizes)))
 
 
 def all_sets(labels):

@@ -7,7 +7,7 @@ import pytest
 
 import tcmbn_lightning
 from tests.helpers import ROOT, loaded_file, small_table, write_files
-from tests.tensors.helpers import waves
+from tests.sftl_lightning.helpers import waves
 
 
 def blocks(page, language):

@@ -14,12 +14,12 @@ commands:
   validate: [streamkit.cli.subcommands:validate, Score a checkpoint on the validation split]
   test: [streamkit.cli.subcommands:test, Score a checkpoint on the test split]
   predict: [streamkit.cli.subcommands:predict, "Write each entity's next event, or a tensor's answers to queries"]
-  graph: [tcmbn_lightning.graphs.command:graph, Draw which labels go together]
+  graph: [tcmbn_lightning.graph_command:graph, Draw which labels go together]
   sweep: [streamkit.sweeps.sweep:sweep, "Run a W&B sweep file on this machine, with no account"]
   reproduce: [tcmbn_lightning.experiments.reproduce:reproduce, Run one of the TCMBN paper's tables]
   download: [streamkit.storage.downloads:download, Fetch the public data sets into the data folder]
 
-# Each one's type, and its line in `lightning predict --help`. The model's task gets them as keywords.
+# Each one's type, and its line in `lightning predict --help`. The model's task gets them.
 predict_options:
   top_k: [builtins:int, "For events: only so many labels of each entity."]
 

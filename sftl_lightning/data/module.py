@@ -3,18 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
-from duckdb import DuckDBPyConnection
 
 from sftl_lightning.data import simulation
-from sftl_lightning.data.entries import Columns, Entries
+from sftl_lightning.data.files import DATABASE, file_entries
 from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.published import PUBLISHED, published_path, read_fold
-from sftl_lightning.data.spool import Spool
-from sftl_lightning.data.typed_table import DATABASE, read_typed, sorted_records
+from sftl_lightning.data.sorted_entries import SortedEntries
+from sftl_lightning.stream.entries import Entries, TensorColumns
+from streamkit.console import left_out_lines, with_details
 from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamData
 from streamkit.storage.data_folder import absolute
@@ -26,23 +27,23 @@ from streamkit.tables.times import AS_GIVEN, shown_times
 SCORED_AT_ONCE = 2**19
 
 
-class Step(NamedTuple):
+class Batch(NamedTuple):
     entries: Entries
     stop: int
     """How many of the data's entries lie before the next step."""
 
 
-class Steps:
+class Loader:
     """Chunks of whole timestamps, in time order."""
 
-    def __init__(self, spool: Spool, start: int, size: int) -> None:
-        self._spool, self._spans = spool, list(spool.spans(start, size)) or [(start, start)]
+    def __init__(self, entries: SortedEntries, start: int, size: int) -> None:
+        self._entries, self._spans = entries, list(entries.spans(start, size)) or [(start, start)]
 
     def __len__(self) -> int:
         return len(self._spans)
 
-    def __iter__(self) -> Iterator[Step]:
-        return (Step(self._spool.read(start, stop), stop) for start, stop in self._spans)
+    def __iter__(self) -> Iterator[Batch]:
+        return (Batch(self._entries.read(start, stop), stop) for start, stop in self._spans)
 
 
 class TensorData(StreamData):
@@ -58,9 +59,6 @@ class TensorData(StreamData):
         fold: Which of a .npy file's folds, or which draw of the simulation.
         chunk_size: Entries in a training step, rounded up to whole timestamps. It does not change the result.
     """
-
-    spool: Spool
-    columns: Columns
 
     def __init__(
         self,
@@ -81,70 +79,85 @@ class TensorData(StreamData):
         self.start = 0
         """Where training starts. A run that resumes on the same data moves this on."""
         self.is_simulation = name == "simulation" and not path
-        self._left_out: Counter[str] = Counter()
-        self.notes: list[str] = []
+
+    @property
+    def entries(self) -> SortedEntries:
+        return self._read[0]
+
+    @property
+    def columns(self) -> TensorColumns:
+        return self._columns(list(self.entries.names))
+
+    @property
+    def edition(self) -> str:
+        if path := self.hparams["path"]:
+            return Path(Path(path).name.removesuffix(".gz")).stem
+        return simulation.EDITION if self.is_simulation else PUBLISHED[self.hparams["name"]].edition
+
+    def settled(self) -> dict[str, Any]:
+        # So that a later file's numbers are never taken for dates.
+        return {"modes": self.columns.modes} | ({"time_format": "number"} if self.entries.time_unit == AS_GIVEN else {})
 
     def setup(self, stage: str) -> None:
-        if not hasattr(self, "spool"):
-            self._read()
-            self.hparams["modes"] = self.columns.modes
-            if self.spool.time_unit == AS_GIVEN:
-                # So that a later file's numbers are never taken for dates.
-                self.hparams["time_format"] = "number"
+        entries, left_out = self._read
         needed = {"fit": Split.TRAIN, "validate": Split.VAL, "test": Split.TEST}.get(stage)
-        if needed is not None and not self.spool.split_sizes[needed]:
-            left_out = "".join(f" {count:,} {reason} were left out." for reason, count in self._left_out.items())
+        if needed is not None and not entries.split_sizes[needed]:
             raise UserError(
-                f"{self.spool.origin} has no {needed.name.lower()} entries.{left_out}\nEach needs its objects, a time "
-                f"and a value{'' if needed == Split.TRAIN else f', and {needed.name.lower()} in a split column'}."
+                "\n".join(
+                    with_details(f"{entries.origin} has no {needed.name.lower()} entries.", *left_out_lines(left_out))
+                )
+                + "\nEach needs its objects, a time and a value"
+                f"{'' if needed == Split.TRAIN else f', and {needed.name.lower()} in a split column'}."
             )
 
-    def train_dataloader(self) -> Steps:
-        return Steps(self.spool, self.start, self.hparams["chunk_size"])
+    def train_dataloader(self) -> Loader:
+        return Loader(self.entries, self.start, self.hparams["chunk_size"])
 
-    def val_dataloader(self) -> Steps | list[Step]:
+    def val_dataloader(self) -> Loader | list[Batch]:
         # One pass has nothing to choose by validation, so its entries are scored once, afterwards.
         return [] if self.trainer and self.trainer.state.fn == "fit" else self.test_dataloader()
 
-    def test_dataloader(self) -> Steps:
-        return Steps(self.spool, 0, SCORED_AT_ONCE)
+    def test_dataloader(self) -> Loader:
+        return Loader(self.entries, 0, SCORED_AT_ONCE)
 
-    def transfer_batch_to_device(self, step: Step, *_: object) -> Step:
+    def transfer_batch_to_device(self, batch: Batch, *_: object) -> Batch:
         """A timestamp is too small for a GPU."""
-        return step
+        return batch
 
     def batch_counts(self, splits: list[Split]) -> dict[str, int]:
         loaders = self.train_dataloader, self.test_dataloader, self.test_dataloader
-        return {split.name.lower(): len(loaders[split]()) for split in splits if self.spool.split_sizes[split]}
+        return {split.name.lower(): len(loaders[split]()) for split in splits if self.entries.split_sizes[split]}
 
     def chunks(self) -> Iterator[Entries]:
         """Those that training has yet to read."""
-        for step in self.train_dataloader():
-            yield step.entries
+        for batch in self.train_dataloader():
+            yield batch.entries
 
     def head(self, size: int) -> Entries:
-        return self.spool.read(0, self.spool.timestamp_end(size - 1))
+        return self.entries.read(0, self.entries.timestamp_end(size - 1))
 
     def counts(self) -> dict[str, int]:
         return {
-            "data/entries": len(self.spool),
-            "data/objects": sum(map(len, self.spool.names.values())),
-            "data/timestamps": self.spool.timestamps,
-            "data/rows_skipped": self._left_out.total(),
+            "data/entries": len(self.entries),
+            "data/objects": sum(map(len, self.entries.names.values())),
+            "data/timestamps": self.entries.timestamps,
+            "data/rows_skipped": self._read[1].total(),
         }
 
     def fingerprint(self) -> str:
-        return self.spool.fingerprint
+        return self.entries.fingerprint
 
     def describe(self) -> list[str]:
-        spool = self.spool
-        shape = " × ".join(f"{len(names):,} {mode}" for mode, names in spool.names.items())
-        first, last = shown_times([spool.read(n, n + 1).times[0] for n in (0, len(spool) - 1)], spool.time_unit)
-        lines = [f"{len(spool):,} entries of {shape}", f"{spool.timestamps:,} timestamps, from {first} to {last}"]
-        if spool.split_sizes[Split.TRAIN] < len(spool):
-            lines.append("entries by split: " + ", ".join(f"{spool.split_sizes[s]:,} {s.name.lower()}" for s in Split))
-        lines += [f"left out: {count:,} {reason}" for reason, count in self._left_out.items()]
-        for mode, names in spool.names.items():
+        entries = self.entries
+        shape = " × ".join(f"{len(names):,} {mode}" for mode, names in entries.names.items())
+        first, last = shown_times([entries.read(n, n + 1).times[0] for n in (0, len(entries) - 1)], entries.time_unit)
+        lines = [f"{len(entries):,} entries of {shape}", f"{entries.timestamps:,} timestamps, from {first} to {last}"]
+        if entries.split_sizes[Split.TRAIN] < len(entries):
+            lines.append(
+                "entries by split: " + ", ".join(f"{entries.split_sizes[s]:,} {s.name.lower()}" for s in Split)
+            )
+        lines += left_out_lines(self._read[1])
+        for mode, names in entries.names.items():
             spellings = {name.casefold(): name for name in names}
             if other := next((name for name in names if spellings[name.casefold()] != name), None):
                 lines.append(
@@ -152,39 +165,34 @@ class TensorData(StreamData):
                 )
         if self.is_simulation:
             lines.append("These entries are simulated. The test values are the true ones, without noise.")
-        return [f"Data: {self.edition}, from {spool.origin}", *(f"  {line}" for line in lines + self.notes)]
+        return with_details(f"Data: {self.edition}, from {entries.origin}", *lines)
 
-    def _read(self) -> None:
-        name, fold = self.hparams["name"], self.hparams["fold"]
+    @cached_property
+    def _read(self) -> tuple[SortedEntries, Counter[str]]:
+        """The entries, and the counts of the rows that were left out."""
+        name, fold, modes = (self.hparams[key] for key in ("name", "fold", "modes"))
         if self.is_simulation:
-            self.edition = simulation.EDITION
-            return self._spool_frame(simulation.simulate(seed=fold), "the simulator")
+            return self._read_frame(simulation.simulate(seed=fold), "the simulator")
         if not (self.hparams["path"] or name):
             raise UserError("This config needs --data.path: a table with a row for each entry.")
         path = Path(self.hparams["path"] or published_path(name))
-        self.edition = Path(path.name.removesuffix(".gz")).stem if self.hparams["path"] else PUBLISHED[name].edition
         if path.suffix.lower() == ".npy":
-            return self._spool_frame(read_fold(path, fold), f"{path}, fold {fold}")
-        with database(**DATABASE) as db:
-            return self._spool_table(db, path)
-
-    def _spool_table(self, db: DuckDBPyConnection, path: Path) -> None:
-        modes = self.hparams["modes"] or []
-        if len(modes) < 2:
+            return self._read_frame(read_fold(path, fold), f"{path}, fold {fold}")
+        if len(modes or []) < 2:
             raise UserError(
                 f"Name two or more columns of {path} that say what a value is of, as in --data.modes '[site, sensor]'."
             )
-        self.columns = Columns(modes, self.hparams["time"], self.hparams["value"])
-        table = read_typed(db, path, self.columns, self.hparams["time_format"])
-        self.spool, self._left_out = Spool(*sorted_records(db, table), table.time_unit, table.origin), table.left_out
+        with database(**DATABASE) as db:
+            return file_entries(db, path, self._columns(modes), self.hparams["time_format"])
 
-    def _spool_frame(self, frame: pd.DataFrame, origin: str) -> None:
+    def _read_frame(self, frame: pd.DataFrame, origin: str) -> tuple[SortedEntries, Counter[str]]:
         """A frame of the modes, then the time, the value and the split, whatever they are called."""
         found = list(frame.columns[:-3])
-        modes = self.hparams["modes"] or found
-        require(len(modes) == len(found), "--data.modes", modes, f"{len(found)} names for {origin}")
-        self.columns = Columns(modes, self.hparams["time"], self.hparams["value"])
-        frame = frame.set_axis([*self.columns.names(with_value=True), "split"], axis=1)
-        entries = frame_entries(frame, self.columns, "number", with_value=True, origin=origin)
-        self._left_out = +Counter({"rows with an empty cell": len(frame) - len(entries)})
-        self.spool = Spool(entries.names, [entries.records], entries.time_unit, origin)
+        columns = self._columns(self.hparams["modes"] or found)
+        require(len(columns.modes) == len(found), "--data.modes", columns.modes, f"{len(found)} names for {origin}")
+        frame = frame.set_axis([*columns.names(with_value=True), "split"], axis=1)
+        entries, left_out = frame_entries(frame, columns, "number", with_value=True, origin=origin)
+        return SortedEntries(entries.names, [entries.records], entries.time_unit, origin), left_out
+
+    def _columns(self, modes: list[str]) -> TensorColumns:
+        return TensorColumns(modes, self.hparams["time"], self.hparams["value"])

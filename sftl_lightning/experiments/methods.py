@@ -13,10 +13,10 @@ import pandas as pd
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
-from sftl_lightning.data.entries import median_gap
-from sftl_lightning.inference.compiled import Floats, Indices
-from sftl_lightning.scores import Answers
-from sftl_lightning.stream import TensorStream
+from sftl_lightning.api import TensorStream
+from sftl_lightning.stream.entries import median_gap
+from sftl_lightning.stream.scores import Answers
+from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 
 RANK = 5

@@ -12,7 +12,7 @@ import pandas as pd
 from sftl_lightning.data.published import PUBLISHED, published_path, read_fold
 from sftl_lightning.experiments.methods import METHODS
 from sftl_lightning.inference.core import one_blas_thread
-from sftl_lightning.scores import Tally
+from sftl_lightning.stream.scores import ErrorSums
 from streamkit.errors import UserError
 from streamkit.runs.run_folder import dated
 from streamkit.tables.write import write_csv
@@ -41,9 +41,9 @@ def score_set(name: str, folds: int, methods: Sequence[str]) -> Iterator[dict[st
         frame = read_fold(published_path(name), fold)
         train, test = (frame[frame.split == split].drop(columns="split") for split in ("train", "test"))
         for method in methods:
-            answers, tally = METHODS[method](train, test.drop(columns="value")), Tally()
-            tally.add(answers.terms(test.value.to_numpy()))
-            scores = tally.scores() | ({"coverage90": np.nan} if np.isnan(answers.stds).all() else {})
+            answers, sums = METHODS[method](train, test.drop(columns="value")), ErrorSums()
+            sums.add(answers.terms(test.value.to_numpy()))
+            scores = sums.scores() | ({"coverage90": np.nan} if np.isnan(answers.stds).all() else {})
             print(f"{edition}, fold {fold}, {method}: RMSE {scores['rmse']:.3f}", file=sys.stderr, flush=True)
             yield {"data": edition, "fold": fold, "method": method, **scores}
 

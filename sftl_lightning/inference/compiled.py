@@ -4,19 +4,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkit.compiling import jit
 
 # The loops allocate nothing, so they run without numba's reference counts, which would cost more than the arithmetic.
-kernel = partial(jit, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+compiled_loop = partial(jit, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 # Only other compiled functions call a helper. Leaving out its Python entry point halves the time to compile it.
-helper = partial(kernel, no_cpython_wrapper=True, cache=False)
+helper = partial(compiled_loop, no_cpython_wrapper=True, cache=False)
 # A helper is optimised again inside every caller, so one that has a single caller compiles sooner as part of it.
 inlined = partial(helper, inline="always")
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
 
 
 def blanks(*shapes: int | tuple[int, ...], dtype: type = float) -> list[Any]:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 
-from sftl_lightning.inference.compiled import Indices
 from sftl_lightning.inference.forms import CoreMoment, Form, cp_form
+from streamkit.arrays import Indices
 
 # More threads gain nothing at this size, stall when a core is busy, and round differently.
 one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")

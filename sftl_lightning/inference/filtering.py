@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sftl_lightning.inference.compiled import Floats, Indices, blanks, inlined, kernel
+from sftl_lightning.inference.compiled import blanks, compiled_loop, inlined
 from sftl_lightning.inference.forms import Form, add_evidence, entry_moments, slopes_of
 from sftl_lightning.inference.kalman import Scratch, advance, condition, factor_covariance, project
 from sftl_lightning.inference.matern import Dynamics
 from sftl_lightning.inference.matrices import clear, dot, invert, multiply, pack_moments, packed_index
 from sftl_lightning.inference.records import History, Objects
+from streamkit.arrays import Flags, Floats, Indices
 
 
 class Rules(NamedTuple):
@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
     times: Floats
     objects: Indices
     values: Floats
-    learned: NDArray[np.bool_]
+    learned: Flags
     means: Floats
     """This and the next are filled in, before each entry is learned."""
     variances: Floats
@@ -59,7 +59,7 @@ class Slots(NamedTuple):
         return cls(*numbers, *blanks(entries, *((count, *shape) for shape in each), width))
 
 
-@kernel()
+@compiled_loop()
 def filter_chunk(
     prior: Dynamics,
     form: Form,
@@ -82,7 +82,7 @@ def filter_chunk(
         while stop < len(chunk.times) and chunk.times[stop] == time and chunk.learned[stop] == learned:
             stop += 1
         rows, targets = slots.of_entries[: stop - start], slots.targets[: stop - start]
-        _seat(chunk.objects[start:stop], objects.slots, slots)
+        _assign_slots(chunk.objects[start:stop], objects.slots, slots)
         _predict(prior, objects, time, slots, scratch)
         entry_moments(form, slots.moments, rows, slots.row, chunk.means[start:stop], chunk.variances[start:stop])
         noise_variance = (rules.noise_rate + noise[1]) / (rules.noise_shape + noise[0])
@@ -101,7 +101,7 @@ def filter_chunk(
 
 
 @inlined()
-def _seat(entries: Indices, last_slots: Indices, slots: Slots) -> None:
+def _assign_slots(entries: Indices, last_slots: Indices, slots: Slots) -> None:
     """Give each object of these entries one slot."""
     count = 0
     for mode in range(entries.shape[1]):

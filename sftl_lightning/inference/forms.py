@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sftl_lightning.inference.compiled import Floats, Indices, helper, kernel
+from sftl_lightning.inference.compiled import compiled_loop, helper
 from sftl_lightning.inference.matrices import add_scaled, clear, dot, set_scaled
+from streamkit.arrays import Floats, Indices
 
 
 class CoreMoment(NamedTuple):
@@ -87,7 +88,7 @@ def add_evidence(core: CoreMoment, weight: float, moments: Floats, rows: Indices
         add_scaled(core.evidence[i * length : (i + 1) * length], moments[rows[0], core.start + i], product)
 
 
-@kernel()
+@compiled_loop()
 def entry_moments(form: Form, moments: Floats, rows: Indices, slopes: Floats, means: Floats, variances: Floats) -> None:
     """E f and Var f for each entry of `rows`, which is [entries, M]."""
     for entry in range(len(rows)):

@@ -2,18 +2,18 @@
 
 Treating the modes as independent makes the raw variances too large on some data and too small on other, so two
 factors correct them. The width follows the stream: it grows when forecasts miss their intervals, and shrinks when they
-do not. The stretch depends on how far ahead a query lies, and is measured once, on held-out entries.
+do not. The widening depends on how far ahead a query lies, and is measured once, on held-out entries.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from sftl_lightning.inference.compiled import Floats, kernel
+from sftl_lightning.inference.compiled import compiled_loop
 from sftl_lightning.inference.filtering import Chunk
 from sftl_lightning.inference.records import appended
+from streamkit.arrays import Flags, Floats, Indices
 
 COVERAGE = 0.9
 Z90 = float(ndtri(0.5 + COVERAGE / 2))
@@ -22,7 +22,7 @@ RATE, EARLY_RATE, LARGEST_RATE = 0.02, 5.0, 1.5
 WIDTHS = 0.05, 20.0
 
 
-class Stretch(NamedTuple):
+class Widening(NamedTuple):
     within: float = 1.0
     """For times up to the stream's latest."""
     horizons: tuple[float, ...] = (1.0,)
@@ -42,8 +42,8 @@ class Timeline(NamedTuple):
 
 
 class Intervals:
-    def __init__(self, settings: Any, stretch: Stretch) -> None:
-        self.stretch, self._keep_history = stretch, settings.keep_history
+    def __init__(self, settings: Any, widening: Widening) -> None:
+        self.widening, self._keep_history = widening, settings.keep_history
         noise = settings.noise_rate / settings.noise_shape
         self._timeline, self._length = Timeline(*np.array([[-np.inf], [noise], [1.0]])), 1
         self._entry_count = 0
@@ -58,8 +58,8 @@ class Intervals:
         learned_times = np.maximum.accumulate(np.r_[self.time, np.where(chunk.learned, chunk.times, -np.inf)])
         starts = np.flatnonzero(np.diff(chunk.times, prepend=-np.inf) + (np.diff(chunk.learned, prepend=False) != 0))
         stops = np.append(starts[1:], len(chunk.times))[: len(starts)]
-        stretches = self.stretch.at(chunk.times[starts] - learned_times[starts])
-        stds, widths = np.sqrt(chunk.variances) * stretches.repeat(stops - starts), np.empty(len(starts))
+        widenings = self.widening.at(chunk.times[starts] - learned_times[starts])
+        stds, widths = np.sqrt(chunk.variances) * widenings.repeat(stops - starts), np.empty(len(starts))
         errors, width = np.abs(chunk.values - chunk.means), self._timeline.widths[self._length - 1]
         _follow(errors, chunk.learned, stops, width, self._entry_count, stds, widths)
         learned = chunk.learned[starts]
@@ -73,7 +73,7 @@ class Intervals:
         # Before the stream began, its first timestamp knows more of the noise than the prior does.
         rows = np.maximum(rows, min(1, self._length - 1))
         spread = np.sqrt(variances + self._timeline.noises[rows])
-        return spread * self._timeline.widths[rows] * self.stretch.at(times - self.time)
+        return spread * self._timeline.widths[rows] * self.widening.at(times - self.time)
 
     @property
     def timestamps(self) -> int:
@@ -85,10 +85,10 @@ class Intervals:
 
     def state_dict(self) -> dict[str, Any]:
         timeline = {name: column[: self._length] for name, column in self._timeline._asdict().items()}
-        return {"stretch": self.stretch._asdict(), "timeline": timeline, "entry_count": self._entry_count}
+        return {"stretch": self.widening._asdict(), "timeline": timeline, "entry_count": self._entry_count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.stretch, self._timeline = Stretch(**state["stretch"]), Timeline(**state["timeline"])
+        self.widening, self._timeline = Widening(**state["stretch"]), Timeline(**state["timeline"])
         self._length, self._entry_count = len(self._timeline.times), state["entry_count"]
 
     def _extend(self, added: Timeline) -> None:
@@ -99,11 +99,11 @@ class Intervals:
             self._timeline = Timeline(*(column[-1:].copy() for column in added))
 
 
-@kernel()
+@compiled_loop()
 def _follow(
     errors: Floats,
-    learned: NDArray[np.bool_],
-    stops: NDArray[np.int64],
+    learned: Flags,
+    stops: Indices,
     width: float,
     seen: int,
     stds: Floats,

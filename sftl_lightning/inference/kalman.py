@@ -8,9 +8,10 @@ A correction is the packed row (g, C) that takes a predicted state to a filtered
 
 from typing import NamedTuple
 
-from sftl_lightning.inference.compiled import Floats, blanks, helper
+from sftl_lightning.inference.compiled import blanks, helper
 from sftl_lightning.inference.matern import transition
 from sftl_lightning.inference.matrices import add_scaled, multiply, packed_index, set_scaled
+from streamkit.arrays import Floats
 
 
 class Scratch(NamedTuple):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sftl_lightning.inference.compiled import Floats, helper
+from sftl_lightning.inference.compiled import helper
+from streamkit.arrays import Floats
 
 ORDERS = {"matern12": 1, "matern32": 2, "matern52": 3}
 # Of g with itself and its scaled derivatives, for v1 = 1.

@@ -1,6 +1,7 @@
 """Algebra on matrices too small to repay a call to BLAS."""
 
-from sftl_lightning.inference.compiled import Floats, helper
+from sftl_lightning.inference.compiled import helper
+from streamkit.arrays import Floats
 
 
 @helper()

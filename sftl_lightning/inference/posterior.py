@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.inference.core import refresh_core, tucker_form
 from sftl_lightning.inference.filtering import Chunk, Rules, Slots, filter_chunk
 from sftl_lightning.inference.forms import cp_form, entry_moments
@@ -15,6 +13,7 @@ from sftl_lightning.inference.kalman import Scratch
 from sftl_lightning.inference.matern import dynamics
 from sftl_lightning.inference.records import COPIED, History, Objects, appended, check_range, like, with_room
 from sftl_lightning.inference.smoothing import Chain, Queries, smooth
+from streamkit.arrays import Flags, Floats, Indices
 
 # Inverting the core's precision costs as much as several timestamps, and a static core soon settles. So its evidence
 # is added at every timestamp, but its moments are refreshed only once the entries have grown by this share.
@@ -57,7 +56,7 @@ class Posterior:
         self.objects = appended(self.objects, self.object_count, newcomers)
         self.object_count += len(newcomers.modes)
 
-    def learn(self, times: Floats, objects: Indices, values: Floats, learned: NDArray[np.bool_]) -> Chunk:
+    def learn(self, times: Floats, objects: Indices, values: Floats, learned: Flags) -> Chunk:
         """Filter whole timestamps. The chunk that comes back has each entry's forecast."""
         chunk = Chunk(times, objects, values + self.settings.level, learned, *np.empty((3, len(times))))
         if self.settings.keep_history:
@@ -67,8 +66,8 @@ class Posterior:
                 steps = len(np.unique(times[:, None] + 1j * objects))
             self.history = with_room(self.history, self.step_count, steps, self._most_steps)
         most = int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))
-        seats = min(most * self.modes, self.object_count)
-        slots = Slots.of(seats, most, self.modes, self.rank, self._size, self._width)
+        slot_count = min(most * self.modes, self.object_count)
+        slots = Slots.of(slot_count, most, self.modes, self.rank, self._size, self._width)
         state, scratch = (self.prior, self.form, self._rules, self.objects, self.noise), self._scratch()
         for part in self._parts(chunk):
             self.step_count = filter_chunk(*state, self.history, self.step_count, part, slots, scratch)

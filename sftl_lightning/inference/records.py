@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sftl_lightning.inference.compiled import Floats, Indices
+from streamkit.arrays import Floats, Indices
 
 
 class Objects(NamedTuple):
@@ -18,7 +18,7 @@ class Objects(NamedTuple):
     latest: Indices
     """Its last step in the history."""
     slots: Indices
-    """Where the filter last seated it. Any value will do."""
+    """Where the filter last gave it a slot. Any value will do."""
 
 
 class History(NamedTuple):

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sftl_lightning.inference.compiled import Floats, Indices, blanks, inlined, kernel
+from sftl_lightning.inference.compiled import blanks, compiled_loop, inlined
 from sftl_lightning.inference.kalman import Scratch, advance, condition, factor_covariance, project, weigh
 from sftl_lightning.inference.matern import Dynamics
 from sftl_lightning.inference.matrices import clear, dot, multiply, pack_moments, set_scaled
 from sftl_lightning.inference.records import History, Objects
+from streamkit.arrays import Floats, Indices
 
 
 class Queries(NamedTuple):
@@ -42,7 +43,7 @@ class Chain(NamedTuple):
         return cls(np.empty(length, np.int64), *floats)
 
 
-@kernel()
+@compiled_loop()
 def smooth(
     prior: Dynamics, objects: Objects, history: History, queries: Queries, chain: Chain, scratch: Scratch, spread: bool
 ) -> None:

@@ -3,16 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sftl_lightning.data.entries import Names, median_gap
-from sftl_lightning.inference.compiled import Floats, Indices
 from sftl_lightning.inference.filtering import Chunk
 from sftl_lightning.inference.posterior import Posterior
-from sftl_lightning.objects import prior_draws
-from sftl_lightning.settings import Settings
+from sftl_lightning.inference.settings import Settings
+from sftl_lightning.stream.entries import Names, median_gap
+from sftl_lightning.stream.objects import prior_draws
+from streamkit.arrays import Flags, Floats, Indices
 
-Mask = NDArray[np.bool_]
 FEWEST_OBJECTS = 200
 FEWEST_VALIDATION_ENTRIES = 50
 
@@ -24,7 +22,7 @@ class Sample:
     times: Floats
     objects: Indices
     values: Floats
-    validation: Mask
+    validation: Flags
     """The entries that the table itself holds out."""
     modes: Indices
     """This and the next have a row for each object."""
@@ -34,7 +32,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: Mask | Indices | slice) -> "Sample":
+    def __getitem__(self, rows: Flags | Indices | slice) -> "Sample":
         by_entry = ("times", "objects", "values", "validation")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_entry})
 
@@ -48,7 +46,7 @@ class Sample:
     def teach(self, posterior: Posterior) -> Chunk:
         return posterior.learn(self.times, self.objects, self.values, np.ones(len(self), bool))
 
-    def held_out(self, share: float, random: np.random.Generator) -> Mask:
+    def held_out(self, share: float, random: np.random.Generator) -> Flags:
         """The table's own validation entries or, where it has too few, a fresh draw."""
         return self.validation if self.has_validation else random.random(len(self)) < share
 

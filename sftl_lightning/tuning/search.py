@@ -10,9 +10,9 @@ import torch
 from cmaes import SepCMA
 
 from sftl_lightning.inference.core import one_blas_thread
-from sftl_lightning.limits import state_bytes
-from sftl_lightning.settings import DEFAULT_GAPS, DEFAULTS, PER_MODE, Settings
-from sftl_lightning.tuning.judge import Judge
+from sftl_lightning.inference.settings import DEFAULT_GAPS, DEFAULTS, PER_MODE, Settings
+from sftl_lightning.stream.limits import state_bytes
+from sftl_lightning.tuning.losses import HeldOutLosses
 from sftl_lightning.tuning.sample import Sample
 from streamkit.console import progress_bar
 
@@ -64,13 +64,15 @@ def search(given: Settings, sample: Sample, objects: int, seed: int, shared: boo
             "Tuning", round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1)), enabled=first
         ) as bar,
     ):
-        judge = Judge(sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total), shared)
-        return _Search(given, sample, judge, seed).run(objects)
+        held_out = HeldOutLosses(
+            sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total), shared
+        )
+        return _Search(given, sample, held_out, seed).run(objects)
 
 
 class _Search:
-    def __init__(self, given: Settings, sample: Sample, judge: Judge, seed: int) -> None:
-        self._given, self._sample, self._judge, self._seed = given, sample, judge, seed
+    def __init__(self, given: Settings, sample: Sample, held_out: HeldOutLosses, seed: int) -> None:
+        self._given, self._sample, self._held_out, self._seed = given, sample, held_out, seed
         self._modes = sample.objects.shape[1]
         self._choice: Choice = defaults(given, self._modes, sample.gap(), seed) | {"kernel": "matern32"}
         # Tucker starts as CP, which is several times quicker to try.
@@ -101,7 +103,7 @@ class _Search:
         self._as_cp = False
         self._pick(({"core_variance": variance} for variance in CORE_VARIANCES), rounds=3, tolerance=CORE_TOLERANCE)
         if self._settings({}).core_variance != CORE_VARIANCES[0]:
-            self._refine(self._judge.passes + TUCKER_REFINING * self._given.tuning_passes)
+            self._refine(self._held_out.passes + TUCKER_REFINING * self._given.tuning_passes)
             self._pick(self._prior_seeds()[::2], online=True)
 
     def _affordable_ranks(self, objects: int) -> list[int]:
@@ -154,9 +156,9 @@ class _Search:
             return {name: values[owners == name].squeeze() for name in names}
 
         # A full covariance cannot be learned in so few steps, and its eigenvectors would depend on the processor.
-        strategy = SepCMA(np.zeros(len(start)), 0.8, seed=(self._seed + self._judge.passes) % 2**32)
+        strategy = SepCMA(np.zeros(len(start)), 0.8, seed=(self._seed + self._held_out.passes) % 2**32)
         centres = [np.zeros(len(start))]
-        while self._judge.passes + strategy.population_size / 2 <= until_pass:
+        while self._held_out.passes + strategy.population_size / 2 <= until_pass:
             # In mirrored pairs, chance moves along the directions that do not matter cancel.
             drawn = [strategy.ask() for _ in range(strategy.population_size)]
             points = [point for one in drawn for point in (one, 2 * strategy.mean - one)][: len(drawn)]
@@ -171,8 +173,8 @@ class _Search:
                 replace(found, form="cp", rank=int(found.by_mode("rank", self._modes).min())) for found in candidates
             ]
         if online:
-            return self._judge.online_losses(candidates)
-        return self._judge.losses([replace(found, sweeps=min(found.sweeps, ROUGH_SWEEPS)) for found in candidates])
+            return self._held_out.online_losses(candidates)
+        return self._held_out.losses([replace(found, sweeps=min(found.sweeps, ROUGH_SWEEPS)) for found in candidates])
 
     def _settings(self, change: Choice) -> Settings:
         return self._given.filled(**(self._choice | change))

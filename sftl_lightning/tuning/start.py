@@ -1,16 +1,16 @@
-"""All that is fixed at the start of a stream: the scaling, the settings and the intervals' stretch."""
-
-from typing import NamedTuple
+"""All that is fixed at the start of a stream: the scaling, the settings and the intervals' widening."""
 
 import numpy as np
 
-from sftl_lightning.data.entries import Entries, median_gap
-from sftl_lightning.inference.intervals import Stretch
-from sftl_lightning.scaling import Scaling, choose_scaling
-from sftl_lightning.settings import Settings
+from sftl_lightning.inference.intervals import Widening
+from sftl_lightning.inference.settings import Settings
+from sftl_lightning.inference.warm_up import compile_loops
+from sftl_lightning.stream.decomposition import Decomposition, Start, check_sizes
+from sftl_lightning.stream.entries import Entries, TensorColumns, median_gap
+from sftl_lightning.stream.scaling import Scaling, choose_scaling
 from sftl_lightning.tuning.sample import Sample
 from sftl_lightning.tuning.search import defaults, search
-from sftl_lightning.tuning.stretch import measure_stretch
+from sftl_lightning.tuning.widening import measure_widening
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 
@@ -20,15 +20,16 @@ FEWEST_ENTRIES, FEWEST_TIMESTAMPS = 100, 5
 TOO_FEW = f"Tuning needs {FEWEST_ENTRIES} entries at {FEWEST_TIMESTAMPS} times, so open settings have fixed defaults."
 
 
-class Start(NamedTuple):
-    settings: Settings
-    scaling: Scaling
-    stretch: Stretch
-    tuned_on: int
-    """How many entries were re-read."""
+def new_stream(
+    given: Settings, columns: TensorColumns, head: Entries, seed: int, shared: bool = False
+) -> Decomposition:
+    """Choose what `given` leaves open from the stream's first entries, and learn none of them yet."""
+    compile_loops()
+    check_sizes(head, columns)
+    return Decomposition(columns, head.time_unit, _start(given, head, seed, shared))
 
 
-def start_from(given: Settings, head: Entries, seed: int, shared: bool = False) -> Start:
+def _start(given: Settings, head: Entries, seed: int, shared: bool) -> Start:
     given = given if given.center is None else given.filled(level=0.0)
     head = head[head.records["split"] != Split.TEST][: HEAD_FACTOR * given.tuning_entries]
     train = head.of_split(Split.TRAIN)
@@ -48,8 +49,8 @@ def start_from(given: Settings, head: Entries, seed: int, shared: bool = False) 
         if len(taught) >= FEWEST_ENTRIES and len(np.unique(taught)) >= FEWEST_TIMESTAMPS:
             sample = sample if sample.has_validation else sample[~sample.validation]
             settings = search(given, sample, head.object_count, seed, shared)
-            return Start(settings, scaling, measure_stretch(settings, sample, random), len(sample))
-    return Start(given.filled(**defaults(given, len(head.names), median_gap(times), seed)), scaling, Stretch(), 0)
+            return Start(settings, scaling, measure_widening(settings, sample, random), len(sample))
+    return Start(given.filled(**defaults(given, len(head.names), median_gap(times), seed)), scaling, Widening(), 0)
 
 
 def _sample(head: Entries, scaling: Scaling) -> Sample:

@@ -50,7 +50,7 @@ def print_help(command: str, options: Mapping[str, Mapping[str, Any]], arguments
 
 def _classes(configs: Sequence[str]) -> dict[str, type]:
     chosen = class_paths([read_yaml(find_config(name)) for name in configs])
-    return {part: resolve_name(path) for part, path in chosen.items()}
+    return {part: resolve_name(path) for part, path in chosen.items() if not path.endswith(".yaml")}
 
 
 def _settings(part: str, kind: type) -> Iterator[tuple[str, str]]:

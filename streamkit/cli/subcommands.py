@@ -3,18 +3,21 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 
 from streamkit.cli.lightning_cli import Options, StreamCLI
-from streamkit.errors import UserError, require
+from streamkit.configs import PRODUCT
+from streamkit.errors import UserError
 from streamkit.runs.progress import show
 from streamkit.runs.trainers import TRAINER_DEFAULTS
 from streamkit.storage.checkpoints import OWN_CLASS
 from streamkit.tables.overwriting import require_apart
 
 PREDICT: Options = {
-    "output": {"type": str | None, "help": "The CSV or Parquet file to write."},
-    "top_k": {"type": int | None, "help": "For events: only so many labels of each entity."},
+    name: {"type": resolve_name(kind) | None, "help": words}
+    for name, (kind, words) in PRODUCT["predict_options"].items()
 }
+OUTPUT: Options = {"output": {"type": str | None, "help": "The CSV or Parquet file to write."}}
 
 
 def fit(arguments: Sequence[str]) -> None:
@@ -27,7 +30,7 @@ def train(cli: StreamCLI) -> None:
         pipeline.fit()
         _finish(cli)
     except (SystemExit, KeyboardInterrupt):
-        if hasattr(pipeline.run, "path") and (last := Path(pipeline.checkpoints.last_model_path)).exists():
+        if pipeline.run.is_open and (last := Path(pipeline.checkpoints.last_model_path)).exists():
             command = ["lightning", "fit", "--ckpt_path", last.as_posix()]
             command += ["--config", last.with_name("config.yaml").as_posix()] * _needs_config(cli)
             show(cli.trainer, f"\nStopped. To resume: {shlex.join(command)}")
@@ -43,16 +46,17 @@ def test(arguments: Sequence[str]) -> None:
 
 
 def predict(arguments: Sequence[str]) -> None:
-    cli = StreamCLI("predict", arguments, PREDICT)
-    output, top_k, checkpoint = cli.config.output, cli.config.top_k, cli.take_checkpoint()
+    cli = StreamCLI("predict", arguments, OUTPUT | PREDICT)
+    output, checkpoint = cli.config.output, cli.take_checkpoint()
     if not output:
         raise UserError("`lightning predict` needs --output: a .csv or .parquet file to write.")
     if Path(output).suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"--output must end in .csv or .parquet, but is {output}.")
-    require_apart(Path(output), cli.datamodule.sources(checkpoint))
-    require(top_k is None or top_k >= 1, "--top_k", top_k, "at least 1")
+    require_apart(Path(output), cli.datamodule.paths(checkpoint))
     if cli.trainer.is_global_zero:
-        show(cli.trainer, *cli.model.write_predictions(checkpoint, cli.datamodule, Path(output), top_k))
+        show(
+            cli.trainer, *cli.model.task.predict(checkpoint, Path(output), {name: cli.config[name] for name in PREDICT})
+        )
 
 
 def _needs_config(cli: StreamCLI) -> bool:

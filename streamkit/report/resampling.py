@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkit.arrays import Floats
+
 RESAMPLES, FEWEST_UNITS, MOST_UNITS = 2000, 20, 2000
 
 
@@ -14,7 +16,7 @@ def units_of(owners: NDArray[np.integer], name: str) -> tuple[NDArray[np.intp], 
     return units % MOST_UNITS, f"{len(distinct):,} {name}"
 
 
-def resampled_sums(units: NDArray[np.intp], *terms: NDArray[np.floating]) -> NDArray[np.float64]:
+def resampled_sums(units: NDArray[np.intp], *terms: NDArray[np.floating]) -> Floats:
     """[terms, resamples]: each term's sum over the rows of units drawn with replacement."""
     sums = np.array([np.bincount(units, own) for own in terms])
     count = sums.shape[1]

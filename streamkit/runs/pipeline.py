@@ -12,7 +12,6 @@ from rich.console import RenderableType
 from streamkit.errors import UserError, require
 from streamkit.runs import slurm
 from streamkit.runs.best_and_last import BestAndLast, OnePassCheckpoints
-from streamkit.runs.overhead import skip_idle_hooks
 from streamkit.runs.progress import FitProgress, show
 from streamkit.runs.run_folder import RunFolder
 from streamkit.runs.task import StreamData, StreamModel
@@ -46,8 +45,8 @@ class Pipeline:
         root: Path | None = None,
         verbose: bool = True,
     ) -> None:
-        self._command, self.model, self.data, self._verbose = command, model, data, verbose
-        self.run = RunFolder(command, data, config, root)
+        self._command, self.model, self.data, self.task, self._verbose = command, model, data, model.task, verbose
+        self.run = RunFolder(command, config, root)
         monitor = model.monitor
         self.checkpoints = (
             BestAndLast(self.run, monitor, model.monitor_mode) if monitor else OnePassCheckpoints(self.run)
@@ -60,9 +59,9 @@ class Pipeline:
         if settings.get("enable_checkpointing") is not False:
             callbacks.append(self.checkpoints)
         self.trainer = model.trainer = make_trainer(settings, callbacks, model.cpu_only)
-        # The model's callbacks go first, since they log the figures that the others record.
+        self.trainer.datamodule = data  # type: ignore[attr-defined]
+        # The task's callbacks go first, since they log the figures that the others record.
         self.trainer.callbacks[:0] = model.configure_callbacks()  # type: ignore[attr-defined]
-        skip_idle_hooks(self.trainer.callbacks, model)  # type: ignore[attr-defined]
         self.metrics: dict[str, Any] = {}
         self._ckpt_path: str | None = None
 
@@ -73,26 +72,26 @@ class Pipeline:
         self.data.setup(self._command)
         notes, training = list(notes), self._command == "fit"
         if training:
-            self.run.slurm_mark = slurm.job_mark(self.run.config, self.data)
+            self.run.slurm_mark = slurm.job_mark(self.run.config, self.data.fingerprint)
             if own := slurm.checkpoint_before_requeue(self.run.root(self.trainer), self.run.slurm_mark):
                 ckpt_path, checkpoint = str(own), read_checkpoint(own)
                 notes.append(f"this job was requeued, and continues from {own}")
         if checkpoint:
             if training and "optimizer_states" not in checkpoint:
                 raise UserError(f"{ckpt_path} holds only weights, so it can be scored but not resumed.")
-            self.model.adopt(checkpoint, self.data, self._command)
+            self.task.preview(checkpoint, self._command)
             self.run.history = [] if training else checkpoint.get("history", [])
         self._ckpt_path = ckpt_path
         check_steps(self.trainer, self.data.batch_counts(SPLITS_READ[self._command]))
-        self._show(*self.data.describe(), *(f"Note: {note}." for note in notes), "")
+        self._show(*self._description(), *(f"Note: {note}." for note in notes), "")
         start_tracking(self.trainer, self.run.config)
         self.metrics = {"data": self.data.edition, **self.data.counts()}
 
     def fit(self) -> None:
         with self._running():
             self.trainer.fit(self.model, datamodule=self.data, ckpt_path=self._ckpt_path, weights_only=True)
-        self.metrics |= self.run.fit_figures() | self.model.fit_figures()
-        splits = self.model.splits_to_score()
+        self.metrics |= self.run.fit_figures() | self.task.fit_figures()
+        splits = self.task.splits_to_score()
         if self.model.monitor:
             self._validate_best()
         elif "val" in splits:
@@ -116,11 +115,14 @@ class Pipeline:
         if trainer.is_global_zero:
             self.run.write_metrics(metrics)
         finish_tracking(trainer, metrics)
-        self._show(self.model.score_table(metrics, split))
+        self._show(self.task.score_table(metrics, split))
         if report and trainer.is_global_zero:
             title, page = f"{type(self.model).__name__} on {self.data.edition}", self.run.path / "report.html"
-            self.model.report(self.run, metrics, split).write(page, title, self.data.describe(), metrics)
+            self.task.report(self.run, metrics, split).write(page, title, self._description(), metrics)
             self._show(f"Report: {page}")
+
+    def _description(self) -> list[str]:
+        return [*self.data.describe(), *(f"  {note}" for note in self.task.notes)]
 
     def _validate_best(self) -> None:
         trainer, checkpoints = self.trainer, self.checkpoints

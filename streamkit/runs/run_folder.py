@@ -14,7 +14,6 @@ from lightning import Callback, LightningModule, Trainer
 
 from streamkit.errors import UserError
 from streamkit.runs.slurm import MARK_FILE
-from streamkit.runs.task import StreamData
 from streamkit.storage.files import replacing
 from streamkit.tables.write import write_csv
 
@@ -22,10 +21,9 @@ from streamkit.tables.write import write_csv
 class RunFolder(Callback):
     """Makes a new folder under the trainer's root, the same one for every process, and keeps `history.csv` in it."""
 
-    path: Path
-
-    def __init__(self, command: str, data: StreamData, config: str, root: Path | None = None) -> None:
-        self._command, self._data, self.config, self._root = command, data, config, root
+    def __init__(self, command: str, config: str, root: Path | None = None) -> None:
+        self._command, self.config, self._root = command, config, root
+        self.path, self.is_open = Path(), False
         self.slurm_mark = ""
         self.history: list[dict[str, float]] = []
         self.tables: dict[str, list[dict[str, Any]]] = {}
@@ -42,8 +40,9 @@ class RunFolder(Callback):
 
     def open(self, trainer: Trainer) -> None:
         """Make the folder, unless this run has one. Nothing calls this until the data and checkpoint have loaded."""
-        if not hasattr(self, "path"):
+        if not self.is_open:
             self.path = trainer.strategy.broadcast(self._create(trainer) if trainer.is_global_zero else Path())
+            self.is_open = True
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.open(trainer)
@@ -85,7 +84,7 @@ class RunFolder(Callback):
             partial.write_text(json.dumps(flat, indent=2) + "\n")
 
     def _create(self, trainer: Trainer) -> Path:
-        edition = re.sub(r"[^\w.-]+", "-", self._data.edition)[:60]
+        edition = re.sub(r"[^\w.-]+", "-", trainer.datamodule.edition)[:60]  # type: ignore[attr-defined]
         model = type(trainer.lightning_module).__name__.lower()
         name = dated(f"{edition}_{model}_{self._command}").name
         root = self.root(trainer)

@@ -3,13 +3,14 @@
 import os
 import subprocess
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from lightning import Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from streamkit.runs.task import StreamData
+from streamkit.private import cluster_of
 from streamkit.signals import on_signal
 from streamkit.storage.archives import is_whole
 from streamkit.storage.cache import digest
@@ -17,10 +18,10 @@ from streamkit.storage.cache import digest
 MARK_FILE = "slurm_job"
 
 
-def job_mark(config: str, data: StreamData) -> str:
+def job_mark(config: str, fingerprint: Callable[[], str]) -> str:
     """The same for each attempt at one fit of one job. Outside SLURM it is empty."""
     job = os.environ.get("SLURM_JOB_ID")
-    return f"{job} {digest([os.environ.get('SLURM_CLUSTER_NAME'), config, data.fingerprint()])}" if job else ""
+    return f"{job} {digest([os.environ.get('SLURM_CLUSTER_NAME'), config, fingerprint()])}" if job else ""
 
 
 def checkpoint_before_requeue(root: Path, mark: str) -> Path | None:
@@ -33,7 +34,7 @@ def checkpoint_before_requeue(root: Path, mark: str) -> Path | None:
 
 def requeueing(trainer: Trainer) -> AbstractContextManager[object]:
     """In place of Lightning's answer to SLURM's warning, which saves half a step where all runs look."""
-    cluster = trainer._accelerator_connector.cluster_environment
+    cluster = cluster_of(trainer)
     if not (isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue and cluster.requeue_signal):
         return nullcontext()
     return on_signal(cluster.requeue_signal, _requeue if trainer.is_global_zero else lambda: None)

@@ -1,29 +1,27 @@
-"""What the command line asks of a model and of its data, beyond Lightning's own interface."""
+"""The three parts of a run: data that gives batches, a model that takes steps, and a task that does the rest."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
-import numpy as np
-from lightning import LightningDataModule, LightningModule
-from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
+from lightning import Callback, LightningDataModule, LightningModule
 from rich.console import RenderableType
 
 from streamkit.report.page import Report
+from streamkit.runs.run_folder import RunFolder
 from streamkit.runs.trainers import check_trainer
 from streamkit.storage.checkpoints import WholeCheckpoints, require_whole, stamp, trained_paths
 from streamkit.tables.splits import Split
 
-if TYPE_CHECKING:
-    from streamkit.runs.run_folder import RunFolder
-
 
 class StreamData(LightningDataModule, ABC):
-    """A data set that can say what it is. All of this is known once `setup` has run."""
+    """A data set that can say what it is, once `setup` has run."""
 
-    edition: str
-    """The name that every output gives this data."""
+    @property
+    @abstractmethod
+    def edition(self) -> str:
+        """The name that every output gives this data."""
 
     @abstractmethod
     def describe(self) -> list[str]:
@@ -41,13 +39,17 @@ class StreamData(LightningDataModule, ABC):
     def batch_counts(self, splits: list[Split]) -> dict[str, int]:
         """How many batches each of these has, as "train", "val" or "test", where it is not empty."""
 
-    def sources(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
+    @abstractmethod
+    def settled(self) -> dict[str, Any]:
+        """The open settings that reading has decided. A checkpoint keeps them, to read later files in the same way."""
+
+    def paths(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
         """Where this data lies, and where all that the checkpoint was trained on did."""
         return [self.hparams.get("path"), *trained_paths(checkpoint)]
 
 
 class StreamModel(LightningModule, ABC):
-    """A model whose checkpoints hold their own settings."""
+    """Lightning calls a module for more than its steps. Those calls go on to the module's task."""
 
     monitor: ClassVar[str] = ""
     """The logged figure that chooses the best checkpoint. A model that learns in one pass has none."""
@@ -55,12 +57,87 @@ class StreamModel(LightningModule, ABC):
     cpu_only: ClassVar[bool] = False
     may_become: ClassVar[Mapping[str, Any]] = {}
     """The values that settings may take though a checkpoint has others."""
-    _earlier_paths: Sequence[str] = ()
 
-    def adopt(self, checkpoint: dict[str, Any], data: StreamData, command: str) -> None:
-        """Take the checkpoint's shape and bring the data into line with it, or refuse data that does not fit."""
+    def __init__(self) -> None:
+        super().__init__()
+        self.task = next(_TASKS[kind] for kind in type(self).__mro__ if kind in _TASKS)(self)
 
-    def idle_settings(self, data: StreamData) -> dict[str, str]:
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        require_whole(checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
+    def configure_callbacks(self) -> list[Callback]:
+        """The task's, unless the trainer has its own."""
+        present = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [own for own in self.task.callbacks() if not any(isinstance(found, type(own)) for found in present)]
+
+    def setup(self, stage: str) -> None:
+        check_trainer(self.trainer, self.cpu_only)
+        self.task.set_up(stage)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.task.save(checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        try:
+            trainer = self.trainer
+        except RuntimeError:
+            return self.task.restore(checkpoint, None)
+        if not isinstance(trainer.strategy.checkpoint_io, WholeCheckpoints):
+            require_whole(trainer.ckpt_path)
+        return self.task.restore(checkpoint, trainer.state.fn and trainer.state.fn.value)
+
+
+Model = TypeVar("Model", bound=StreamModel)
+Data = TypeVar("Data", bound=StreamData)
+
+
+class Task(ABC, Generic[Model, Data]):
+    """Brings a model and its data together, and restores, predicts and reports. Only it changes both.
+
+    A package names its models' base once, as in `class OwnTask(Task, serves=OwnModel)`. A stage is fit, validate or
+    test.
+    """
+
+    def __init_subclass__(cls, serves: type[StreamModel]) -> None:
+        super().__init_subclass__()
+        _TASKS[serves] = cls
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.notes: list[str] = []
+        """What is said of the data beside its own description."""
+        self._earlier_paths: Sequence[str] = ()
+
+    @property
+    def trainer(self) -> Any:
+        return self.model.trainer
+
+    @property
+    def data(self) -> Data:
+        return self.trainer.datamodule
+
+    @abstractmethod
+    def callbacks(self) -> list[Callback]: ...
+
+    @abstractmethod
+    def preview(self, checkpoint: dict[str, Any], stage: str) -> None:
+        """Before a run's folder is made: refuse data that does not fit the checkpoint, or note what it changes."""
+
+    @abstractmethod
+    def set_up(self, stage: str) -> None:
+        """Once the data is read, and before any checkpoint is."""
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        stamp(checkpoint, self.trainer, self.data.settled())
+        checkpoint["earlier_paths"] = list(self._earlier_paths)
+
+    def restore(self, checkpoint: dict[str, Any], stage: str | None) -> None:
+        """All but the weights, which Lightning loads next. Without a stage there is no trainer and no data."""
+        self._earlier_paths = trained_paths(checkpoint)
+
+    def idle_settings(self) -> dict[str, str]:
         """The model's settings that change nothing on this data, and why."""
         return {}
 
@@ -77,31 +154,12 @@ class StreamModel(LightningModule, ABC):
         """The scores that end a run on the console."""
 
     @abstractmethod
-    def report(self, run: "RunFolder", metrics: Mapping[str, Any], split: str) -> Report:
+    def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
         """What the run's page says, from the weights that were scored last."""
 
     @abstractmethod
-    def write_predictions(
-        self, checkpoint: dict[str, Any], data: StreamData, output: Path, top_k: int | None
-    ) -> list[str]:
-        """Answer the data's queries from the checkpoint. Returns lines for the console."""
+    def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
+        """Write the checkpoint's answers for the data. Returns lines for the console."""
 
-    @_restricted_classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        require_whole(checkpoint_path)
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
-    def setup(self, stage: str) -> None:
-        check_trainer(self.trainer, self.cpu_only)
-        # NumPy scalars, as a hand-written sweep passes, would keep a checkpoint from loading with `weights_only`.
-        for settings in (self.hparams, self.trainer.datamodule.hparams):  # type: ignore[attr-defined]
-            settings.update({name: value.item() for name, value in settings.items() if isinstance(value, np.generic)})
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._earlier_paths = trained_paths(checkpoint)
-        if self._trainer and not isinstance(self.trainer.strategy.checkpoint_io, WholeCheckpoints):
-            require_whole(self.trainer.ckpt_path)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stamp(checkpoint, self.trainer)
-        checkpoint["earlier_paths"] = list(self._earlier_paths)
+_TASKS: dict[type, type[Task]] = {}

@@ -9,11 +9,9 @@ import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
-from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
-from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
 from streamkit.errors import UserError, require
-from streamkit.runs.overhead import NoProfiler
+from streamkit.private import load_given_checkpoints_only, pass_sigterm_on, starts_by_command
 from streamkit.storage.checkpoints import WholeCheckpoints
 
 TRAINER_DEFAULTS: dict[str, Any] = {
@@ -24,20 +22,6 @@ TRAINER_DEFAULTS: dict[str, Any] = {
     "enable_model_summary": False,
 }
 PRECISIONS = "32-true", "bf16-mixed", "16-mixed"
-
-
-class _GivenCheckpointsOnly(_CheckpointConnector):
-    """Under SLURM, Lightning's own loads any hpc_ckpt_N.ckpt in the root folder, whichever run left it there."""
-
-    _hpc_resume_path = None
-
-
-class _PassingSigtermOn(_SignalConnector):
-    """Lightning's own starts a broadcast in the middle of whatever the processes are doing, which can hang them."""
-
-    def _sigterm_notifier_fn(self, signum: Any, _: Any) -> None:
-        if launcher := self.trainer.strategy.launcher:
-            launcher.kill(signum)
 
 
 def quiet_lightning() -> None:
@@ -52,7 +36,6 @@ def quiet_lightning() -> None:
 def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback], cpu_only: bool) -> Trainer:
     settings = {**TRAINER_DEFAULTS, **given, "callbacks": list(callbacks)}
     settings["plugins"] = [*as_list(settings.get("plugins")), WholeCheckpoints()]
-    settings["profiler"] = settings.get("profiler") or NoProfiler()
     # Left to itself, Lightning would also choose Apple's GPU.
     if cpu_only or (settings.get("accelerator", "auto") == "auto" and not torch.cuda.is_available()):
         settings["accelerator"] = "cpu"
@@ -64,11 +47,11 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback], cpu_on
         trainer = Trainer(**settings)
     except (MisconfigurationException, ValueError, ImportError) as error:
         raise unusable(error) from error
-    trainer._checkpoint_connector = _GivenCheckpointsOnly(trainer)
-    trainer._signal_connector = _PassingSigtermOn(trainer)
+    load_given_checkpoints_only(trainer)
+    pass_sigterm_on(trainer)
     check_trainer(trainer, cpu_only)
     # Processes that are spawned or forked end with the fit, and would take its results with them.
-    is_plain_ddp = isinstance(trainer.strategy, DDPStrategy) and trainer.strategy._start_method == "popen"
+    is_plain_ddp = isinstance(trainer.strategy, DDPStrategy) and starts_by_command(trainer.strategy)
     if not (is_plain_ddp or isinstance(trainer.strategy, SingleDeviceStrategy)):
         raise UserError(
             f"--trainer.strategy {settings.get('strategy')} cannot be used. For several processes, give ddp."

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+import numpy as np
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning_utilities import apply_to_collection
 
 from streamkit.configs import PRODUCT
 from streamkit.errors import UserError
 from streamkit.storage.archives import is_whole, read_archive, write_archive
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OWN_CLASS = re.compile(rf"({'|'.join(PRODUCT['packages'])})(\.\w+)+")
 # Plain values that decide the result. Devices, loggers and folders belong to the machine, and are not stored.
 TRAINER_SETTINGS = (
@@ -52,14 +54,26 @@ def is_stored_class(cls: type, stored: str) -> bool:
     return class_path(cls) == stored or (in_script and stored.endswith(f".{cls.__qualname__}"))
 
 
-def stamp(checkpoint: dict[str, Any], trainer: Trainer) -> None:
+def defined_class(base: type, stored: str) -> Any:
+    """The class that a checkpoint names, among those already defined: its word imports nothing."""
+    kinds = [base]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    if found := [kind for kind in kinds if is_stored_class(kind, stored)]:
+        return found[-1]
+    raise UserError(f"The checkpoint needs the class {stored}. Import or define it before loading.")
+
+
+def stamp(checkpoint: dict[str, Any], trainer: Trainer, settled: dict[str, Any]) -> None:
     checkpoint["format_version"] = FORMAT_VERSION
     checkpoint["settings"] = {
         "seed_everything": global_seed(),
         "trainer": {name: _plain(getattr(trainer, name, None)) for name in TRAINER_SETTINGS},
         "model": arguments_of(trainer.lightning_module),
-        "data": arguments_of(trainer.datamodule),  # type: ignore[attr-defined]
+        "data": arguments_of(trainer.datamodule, **settled),  # type: ignore[attr-defined]
     }
+    # NumPy scalars, as a hand-written sweep passes, would keep a checkpoint from loading with `weights_only`.
+    checkpoint.update(apply_to_collection(checkpoint, np.generic, np.generic.item))
 
 
 def write_without_trainer(path: Path, settings: dict[str, Any], **contents: Any) -> None:
@@ -119,8 +133,8 @@ def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def arguments_of(module: LightningModule | LightningDataModule) -> dict[str, Any]:
-    return {"class_path": class_path(type(module)), "init_args": dict(module.hparams)}
+def arguments_of(module: LightningModule | LightningDataModule, **settled: Any) -> dict[str, Any]:
+    return {"class_path": class_path(type(module)), "init_args": dict(module.hparams) | settled}
 
 
 def _plain(value: Any) -> Any:

@@ -7,10 +7,11 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
-from multiprocessing import connection, get_all_start_methods, get_context
+from multiprocessing import active_children, get_all_start_methods, get_context
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ from streamkit.cli.lightning_cli import StreamCLI
 from streamkit.cli.subcommands import train
 from streamkit.configs import PRODUCT
 from streamkit.errors import UserError, require
+from streamkit.private import LATE_IMPORT
 from streamkit.storage.cache import digest, program_files
 from streamkit.storage.files import replacing
 
 # A fit starts as a copy of a process that has imported these, and so does not wait for them.
-PRELOADED = [__name__, *PRODUCT["preloaded"], "torch._dynamo"]
+PRELOADED = [__name__, *PRODUCT["preloaded"], LATE_IMPORT]
+KILLED = "Its process was ended, which often means too little memory."
 
 
 @dataclass
@@ -67,18 +70,18 @@ class Jobs:
         slots = self._processes or len(gpus) or cpu_count()
         waiting, free, outcomes = deque(fits), list(range(slots)), dict[str, Outcome]()
         may_train, has_earlier = True, (self._folder / "finished").exists()
-        running: dict[Any, tuple[str, Any, int, float]] = {}
+        running, others = dict[Future, tuple[str, int, float]](), set(active_children())
         try:
             while waiting or running:
                 while waiting and free:
                     name, slot = waiting.popleft(), free.pop()
                     own_gpu = {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}
-                    answer, process = self._start(fits[name], own_gpu, max(cpu_count() // slots, 1), may_train)
-                    running[answer] = name, process, slot, time.monotonic()
-                for answer in connection.wait(running):
-                    name, process, slot, started = running.pop(answer)
+                    fit = self._start(fits[name], own_gpu, max(cpu_count() // slots, 1), may_train)
+                    running[fit] = name, slot, time.monotonic()
+                for fit in wait(running, return_when=FIRST_COMPLETED).done:
+                    name, slot, started = running.pop(fit)
                     free.append(slot)
-                    if not (outcome := _collect(answer, process)):
+                    if not (outcome := Outcome(error=KILLED) if fit.exception() else fit.result()):
                         continue
                     outcomes[name] = outcome
                     if enough(outcome):
@@ -89,22 +92,18 @@ class Jobs:
                     state = f"failed. {outcome.error}" if outcome.error else state
                     print(f"[{len(outcomes)}/{len(fits)}] {name}: {state}", flush=True)
         finally:
-            for _, process, _, _ in running.values():
+            for process in set(active_children()) - others if running else ():
                 process.terminate()
         return {name: outcomes[name] for name in fits if name in outcomes}
 
-    def _start(
-        self, arguments: Sequence[str], environment: dict[str, str], threads: int, may_train: bool
-    ) -> tuple[Any, Any]:
+    def _start(self, arguments: Sequence[str], environment: dict[str, str], threads: int, may_train: bool) -> Future:
+        """Each fit has a pool of its own, since one process that is killed ends its whole pool."""
         log = self._folder / "logs" / f"{digest(list(arguments))}.log"
         flags = ["--report=false", *arguments, f"--trainer.default_root_dir={self._folder / 'fits'}"]
-        answer, sender = self._context.Pipe(duplex=False)
-        process = self._context.Process(
-            target=_work, args=(flags, log, os.environ | environment, threads, may_train, sender)
-        )
-        process.start()
-        sender.close()
-        return answer, process
+        pool = ProcessPoolExecutor(1, self._context)
+        fit = pool.submit(_work, flags, log, os.environ | environment, threads, may_train)
+        pool.shutdown(wait=False)
+        return fit
 
 
 def _gpus_for(arguments: Sequence[str]) -> list[str]:
@@ -117,20 +116,9 @@ def _gpus_for(arguments: Sequence[str]) -> list[str]:
     return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
-def _collect(answer: Any, process: Any) -> Outcome | None:
-    with answer:
-        try:
-            return answer.recv()
-        except EOFError:
-            process.join()
-            return Outcome(error=f"Its process ended with status {process.exitcode}; -9 often means too little memory.")
-        finally:
-            process.join()
-
-
 def _work(
-    arguments: list[str], log: Path, environment: dict[str, str], threads: int, may_train: bool, sender: Any
-) -> None:
+    arguments: list[str], log: Path, environment: dict[str, str], threads: int, may_train: bool
+) -> Outcome | None:
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(threads)
@@ -139,19 +127,18 @@ def _work(
             os.dup2(file.fileno(), stream.fileno())
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        outcome = _fit_or_reuse(arguments, log.parents[1], may_train)
+        return _fit_or_reuse(arguments, log.parents[1], may_train)
     except UserError as error:
-        outcome = Outcome(error=" ".join(str(error).splitlines()))
+        return Outcome(error=" ".join(str(error).splitlines()))
     except Exception as error:
         traceback.print_exc()
-        outcome = Outcome(error=f"{type(error).__name__}, whose traceback is in {log}.")
-    sender.send(outcome)
+        return Outcome(error=f"{type(error).__name__}, whose traceback is in {log}.")
 
 
 def _fit_or_reuse(arguments: list[str], folder: Path, may_train: bool) -> Outcome | None:
     cli = StreamCLI("fit", arguments)
     cli.datamodule.setup("fit")
-    run, idle = cli.pipeline.run, cli.model.idle_settings(cli.datamodule)
+    run, idle = cli.pipeline.run, cli.model.task.idle_settings()
     settings = yaml.safe_load(run.config)
     del settings["trainer"]["devices"], settings["trainer"]["default_root_dir"]
     record = folder / "finished" / digest([settings, cli.datamodule.fingerprint(), _program(cli)])

@@ -17,7 +17,6 @@ SPLIT_NAMES = {
     **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], Split.VAL),
     **dict.fromkeys(["test", "testing"], Split.TEST),
 }
-SPLIT_CASES = " ".join(f"WHEN '{name}' THEN {split.value}" for name, split in SPLIT_NAMES.items())
 
 
 def has_splits(found: Iterable[str | None], origin: str, fix: str = "drop the column") -> bool:

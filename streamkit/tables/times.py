@@ -7,8 +7,8 @@ import duckdb
 import numpy as np
 import pandas as pd
 from duckdb import DuckDBPyConnection
-from numpy.typing import NDArray
 
+from streamkit.arrays import Floats
 from streamkit.errors import UserError
 from streamkit.tables.formats import TICKS_A_DAY
 from streamkit.tables.numbers import number_reading
@@ -60,7 +60,7 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
     return f"(SELECT {columns} FROM {table} AS cells {joined})", unit
 
 
-def shown_times(times: Sequence[float] | NDArray[np.float64], unit: str) -> Any:
+def shown_times(times: Sequence[float] | Floats, unit: str) -> Any:
     """Times as users know them: days as dates, in UTC."""
     if unit != DAYS:
         return np.asarray(times)

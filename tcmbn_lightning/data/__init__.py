@@ -1,1 +1,1 @@
-"""From files to batches: each source becomes the plain events table, and that becomes ragged arrays."""
+"""From a source's rows to events in ragged arrays, their splits, and the examples that a model is asked."""

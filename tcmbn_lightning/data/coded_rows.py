@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
+from streamkit.console import counted
 from streamkit.errors import UserError
 from streamkit.tables.read import MISSING
 from streamkit.tables.splits import SPLIT_NAMES, has_splits
-from tcmbn_lightning.data.plain_table import NO_LABEL, PlainTable, Provenance
+from tcmbn_lightning.sources.plain_table import NO_LABEL, PlainTable, Provenance
 
 BATCH_ROWS = 2**20
 MAX_LABELS_READ = 1_000_000
@@ -54,7 +55,7 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
             parts.append(part)
             memberships.append(membership)
     if not sum(map(len, parts)):
-        why = "; ".join(f"{count:,} {reason}" for reason, count in (+provenance.left_out).items()) or "it has no rows"
+        why = "; ".join(counted(provenance.left_out)) or "it has no rows"
         raise UserError(f"{provenance.origin} is empty of events: {why}. Each row needs an entity, a time and a label.")
     has_splits(sorted(splits, key=str), provenance.origin, "name every file so, or give --data.split_by entity")
 

@@ -1,8 +1,13 @@
 """Which groups of labels constrain the loss, and with what q."""
 
-import numpy as np
+from collections.abc import Iterator
 
+import numpy as np
+from scipy.sparse import csr_array
+
+from streamkit.arrays import Indices
 from streamkit.errors import UserError, require
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.schema import Schema
 
@@ -21,9 +26,19 @@ def choose_q(events: Events, schema: Schema, declared: int | dict[str, int] | No
             )
         labels = len(schema.members(group))
         require(0 <= size <= labels, f"--data.q for {group!r}", size, f"from 0 to its {labels} labels")
-    for group in set(schema.group_names) - set(q):
-        votes = events.group_sizes(np.array([name == group for name in schema.groups]))
+    for group, votes in _events_by_size(events, schema, sorted(set(schema.group_names) - set(q))):
         # A group that is nearly always absent is rare, not a rule.
         if votes.argmax() > 0 and votes.max() >= AGREEMENT * votes.sum():
             q[group] = int(votes.argmax())
     return dict(sorted(q.items()))
+
+
+def _events_by_size(events: Events, schema: Schema, groups: list[str]) -> Iterator[tuple[str, Indices]]:
+    """For each group, how many training events hold none of its labels, one, two and so on."""
+    if not groups:
+        return
+    ones, training = np.ones(len(events.label_ids), np.int16), events.splits == Split.TRAIN
+    held = csr_array((ones, events.label_ids, events.label_starts), (len(events.times), len(schema.labels)))
+    sizes = (held @ csr_array(np.array(schema.groups)[:, None] == groups))[training].tocsc()
+    for group, own in zip(groups, np.split(sizes.data, sizes.indptr[1:-1]), strict=True):
+        yield group, np.r_[sizes.shape[0] - len(own), np.bincount(own)[1:]]

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamkit.arrays import Indices, offsets_of
 from streamkit.errors import UserError
 from streamkit.tables.ids import id_key
 from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows
-from tcmbn_lightning.data.events import Events, Indices, offsets_of
-from tcmbn_lightning.data.plain_table import PlainTable, Provenance
+from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.splitting import complete_splits, draw_lots
+from tcmbn_lightning.data.splitting import complete_splits, shuffled_places
+from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 
 MAX_LABELS = 10_000
 MAX_SEQUENCE_EVENTS = 2_000_000
@@ -89,7 +90,7 @@ def to_learn_from(log: EventLog, split_by: str | None, split_seed: int, max_enti
         )
     provenance.left_out["sequences of one event, which leave nothing to predict"] += int((~kept).sum())
     if max_entities and (surplus := int(kept.sum()) - max_entities) > 0:
-        kept[np.flatnonzero(kept)[draw_lots(events.entities[kept], "sample") > max_entities]] = False
+        kept[np.flatnonzero(kept)[shuffled_places(events.entities[kept], "sample") > max_entities]] = False
         provenance.left_out[f"sequences outside a fixed sample of {max_entities:,} (--data.max_entities)"] += surplus
     events = events.of_sequences(np.flatnonzero(kept))
     splits, notes = complete_splits(events, log.schema.time_unit, split_by, split_seed)

@@ -1,21 +1,25 @@
-"""What a model must remember of its data."""
+"""What a model and its batches agree on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Label m is called `labels[m]` and belongs to `groups[m]`, if to any.
-
-    `q` gives, for each group that constrains the loss, how many of its labels an event holds. The model sees times
-    in `time_unit`, counted from each sequence's first event; `median_gap` is the usual time from one event to the next.
-    """
+    """Label m is called `labels[m]` and belongs to `groups[m]`, if to any. Times are in `time_unit`."""
 
     labels: list[str]
     groups: list[str | None]
     q: dict[str, int]
+    """For each group that constrains the loss, how many of its labels an event holds."""
     time_unit: str
     median_gap: float
+    """From one event to the next, in the whole table. Another table's shows whether its times have another unit."""
+    rates: list[float] = field(default_factory=list)
+    """The share of training events that hold each label."""
+    training_gap: float = 1.0
+    """The median gap in training, which features measure time in."""
+    features: tuple[str, ...] = ("sequences",)
+    """Those of `Batch` that the loader makes."""
 
     def members(self, group: str) -> list[int]:
         return [label for label, name in enumerate(self.groups) if name == group]

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamkit.arrays import Indices
 from streamkit.tables.ids import id_key
 from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from streamkit.tables.times import shown_times
 from tcmbn_lightning.data.coded_rows import NO_SPLIT
-from tcmbn_lightning.data.events import Events, Indices
+from tcmbn_lightning.data.events import Events
 
 Splits = NDArray[np.int8]
 
@@ -29,9 +30,9 @@ def complete_splits(events: Events, time_unit: str, split_by: str | None, seed: 
     if not (splits == Split.VAL).any():
         shares[Split.VAL] = 1 / 4
     if shares and not by_time and len(_training_sequences(events, splits)) > len(shares):
-        lots = draw_lots(events.entities, seed)
+        places = shuffled_places(events.entities, seed)
         for split, share in shares.items():
-            _hold_out_entities(events, splits, lots, split, share)
+            _hold_out_entities(events, splits, places, split, share)
         return splits, []
     notes: list[str] = []
     for split, share in shares.items():
@@ -41,7 +42,7 @@ def complete_splits(events: Events, time_unit: str, split_by: str | None, seed: 
     return splits, [f"split by time{reason}: {', '.join(notes)}"] if notes else []
 
 
-def draw_lots(entities: NDArray[np.object_], seed: int | str) -> Indices:
+def shuffled_places(entities: NDArray[np.object_], seed: int | str) -> Indices:
     """Each entity's place, from 1, in a shuffle that depends only on the ids and the seed."""
     with database() as db:
         keys = pa.array(map(id_key, entities), pa.string())
@@ -55,10 +56,10 @@ def _training_sequences(events: Events, splits: Splits) -> Indices:
     return np.flatnonzero(np.add.reduceat(splits == Split.TRAIN, events.starts[:-1]) > 1)
 
 
-def _hold_out_entities(events: Events, splits: Splits, lots: Indices, split: Split, share: float) -> None:
+def _hold_out_entities(events: Events, splits: Splits, places: Indices, split: Split, share: float) -> None:
     """Move the training events of the last-drawn training sequences."""
-    candidates, held = _training_sequences(events, splits), np.zeros(len(lots), bool)
-    held[candidates[np.argsort(-lots[candidates])[: max(1, round(share * len(candidates)))]]] = True
+    candidates, held = _training_sequences(events, splits), np.zeros(len(places), bool)
+    held[candidates[np.argsort(-places[candidates])[: max(1, round(share * len(candidates)))]]] = True
     splits[(splits == Split.TRAIN) & np.repeat(held, events.lengths)] = split
 
 

@@ -13,12 +13,13 @@ from streamkit.errors import UserError
 from streamkit.runs.run_folder import dated
 from streamkit.storage.data_folder import data_folder
 from streamkit.storage.downloads import editions, fetch
-from tcmbn_lightning.data.sources.dunnhumby import DunnhumbyData
+from tcmbn_lightning.api import load
 from tcmbn_lightning.graphs.binary import mixture_moments
 from tcmbn_lightning.graphs.drawing import Layout, draw
-from tcmbn_lightning.graphs.label_graph import LabelGraph, save_graphs
+from tcmbn_lightning.graphs.files import save_graphs
+from tcmbn_lightning.graphs.label_graph import LabelGraph
 from tcmbn_lightning.graphs.lssa import lssa_path
-from tcmbn_lightning.prediction.predictor import load
+from tcmbn_lightning.sources.dunnhumby import SOURCE
 
 POSITIONS, DUNNHUMBY_GAMMA = (1, 101), 5e-6
 VOTE_GAMMAS, VOTE_COMPONENTS = (0.003, 0.006, 0.008, 0.011, 0.013, 0.015), 8
@@ -29,7 +30,7 @@ def dunnhumby(output: Path, checkpoint: Path | None) -> Iterator[str]:
     if not checkpoint:
         fit(["--config=tcmbn_dunnhumby", f"--trainer.default_root_dir={output}"])
         checkpoint = max(output.glob("*/best.ckpt"))
-    predictor, files = load(checkpoint), DunnhumbyData().default_path()
+    predictor, files = load(checkpoint), str(SOURCE.default_path())
     for name, gamma in {"figure3": DUNNHUMBY_GAMMA, "figure3-sparse": None}.items():
         with warnings.catch_warnings(action="ignore"):  # The fit has said which labels it left out.
             graphs = predictor.graphs(files, positions=POSITIONS, gamma=gamma)

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
 
+from streamkit.arrays import Flags
 from tcmbn_lightning.graphs.binary import binary_graph
 
-Flags = NDArray[np.bool_]
 COUPLING, FOLDS = 0.5, 10
 # By nodes: the edges, and the components of the paper's mixture.
 EDGES, COMPONENTS = {5: 6, 8: 17}, {5: 2, 8: 4}

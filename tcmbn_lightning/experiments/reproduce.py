@@ -20,7 +20,7 @@ from tcmbn_lightning.experiments.published import (
     published,
 )
 from tcmbn_lightning.experiments.result_table import ResultTable, Row
-from tcmbn_lightning.experiments.sets import DataSet, ceiling
+from tcmbn_lightning.experiments.sets import PaperSet, ceiling
 
 SCORES = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL"}
 CLASSES = dict(zip("01234", ("G1C1", "G1C2", "G2C1", "G2C2", "G2C3"), strict=True))
@@ -38,7 +38,7 @@ DEFAULT_SETS = {
 class Cell:
     """A model on a data set. Of several values of λ, the one with the best mean validation AUC is reported."""
 
-    data: DataSet
+    data: PaperSet
     model: str
     lambdas: tuple[float | None, ...] = (None,)
     components: int | None = None
@@ -76,7 +76,7 @@ def _test_scores(outcome: Outcome) -> dict[str, float]:
     return dict(zip(labels.label, labels.auc, strict=True)) | {name: outcome.metrics[f"test/{name}"] for name in SCORES}
 
 
-def cells_of(target: str, data: DataSet, models: Sequence[str]) -> Iterator[Cell]:
+def cells_of(target: str, data: PaperSet, models: Sequence[str]) -> Iterator[Cell]:
     if target == "figure2":
         yield from (Cell(data, "TCMBN", components=components) for components in COMPONENTS)
         return
@@ -86,7 +86,7 @@ def cells_of(target: str, data: DataSet, models: Sequence[str]) -> Iterator[Cell
         yield Cell(data, "TCMBN", (0.0,))
 
 
-def rows_of(target: str, data: DataSet, cells: list[Cell], outcomes: dict[str, Outcome], seeds: int) -> list[Row]:
+def rows_of(target: str, data: PaperSet, cells: list[Cell], outcomes: dict[str, Outcome], seeds: int) -> list[Row]:
     if data.fault:
         return [Row(SETS[data.name], "", note=data.fault)]
     rows = [cell.row(outcomes, seeds) for cell in cells]
@@ -139,7 +139,7 @@ def reproduce(arguments: Sequence[str]) -> None:
         raise UserError("A table runs on each config's own data. Put your files in its folder under $TCMBN_DATA.")
 
     jobs = Jobs(options.output, options.processes)
-    sets = [DataSet.find(name, options.replicates, not options.no_download) for name in dict.fromkeys(names)]
+    sets = [PaperSet.find(name, options.replicates, not options.no_download) for name in dict.fromkeys(names)]
     cells = [list(cells_of(target, data, list(dict.fromkeys(options.models)))) for data in sets]
     slowest_first = sorted((cell for own in cells for cell in own), key=lambda cell: list(MODELS).index(cell.model))
     fits = [cell.fits(weight, options.seeds, flags) for cell in slowest_first for weight in cell.lambdas]

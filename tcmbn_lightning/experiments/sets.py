@@ -10,15 +10,17 @@ from streamkit.errors import UserError
 from streamkit.storage.data_folder import data_folder
 from streamkit.storage.downloads import editions, fetch
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.module import EventsData
-from tcmbn_lightning.data.sources.synthetic import GROUPS, SyntheticData, chances_after
-from tcmbn_lightning.metrics import label_scores
+from tcmbn_lightning.datamodules.events_data import EventsData
+from tcmbn_lightning.datamodules.named import SyntheticData
+from tcmbn_lightning.evaluation.metrics import label_scores
+from tcmbn_lightning.sources.simulator import Shape
+from tcmbn_lightning.sources.synthetic import GROUPS, chances_after
 
 FEWEST_TEST_EVENTS = 200
 
 
 @dataclass
-class DataSet:
+class PaperSet:
     """One of the paper's, with a DataModule for each of its replicates, or else what keeps it from being run."""
 
     name: str
@@ -26,20 +28,23 @@ class DataSet:
     fault: str = ""
 
     @classmethod
-    def find(cls, name: str, replicates: int, download: bool) -> "DataSet":
+    def find(cls, name: str, replicates: int, download: bool) -> "PaperSet":
         config = read_yaml(find_config(f"tcmbn_{name}"))["data"]
-        source, settings = resolve_name(config["class_path"]), config["init_args"]
-        folder = data_folder(must_exist=False) / source.set_name
-        supply = f"Put {source.raw_files} in $TCMBN_DATA/{source.set_name}."
-        if download and not folder.is_dir() and source.set_name in editions():
+        kind, settings = resolve_name(config["class_path"]), config["init_args"]
+        variants = [{"replicate": n + 1} for n in range(replicates)] if kind is SyntheticData else [{}]
+        found = [kind(**settings | variant) for variant in variants]
+        source = found[0].source
+        folder, supply = (
+            data_folder(must_exist=False) / source.name,
+            f"Put {source.files} in $TCMBN_DATA/{source.name}.",
+        )
+        if download and not folder.is_dir() and source.name in editions():
             try:
-                fetch(editions()[source.set_name], folder)
+                fetch(editions()[source.name], folder)
             except UserError as error:
                 print(f"  {error}")
-        if not folder.is_dir() and hasattr(source, "simulated_shape"):
-            return cls(name, fault=f"Missing. Run `lightning download {source.set_name}`, or supply your own. {supply}")
-        variants = [{"replicate": n + 1} for n in range(replicates)] if source is SyntheticData else [{}]
-        found = [source(**settings | variant) for variant in variants]
+        if not folder.is_dir() and isinstance(source.stand_in, Shape):
+            return cls(name, fault=f"Missing. Run `lightning download {source.name}`, or supply your own. {supply}")
         try:
             for data in found:
                 data.setup("any")

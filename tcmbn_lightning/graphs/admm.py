@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from streamkit.compiling import jit
+from streamkit.arrays import Floats32
+from streamkit.compiling import REORDERED, jit
 
 Matrix = NDArray[np.float64]
-compiled = jit(error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+compiled = jit(**REORDERED)
 
 FIRST_STIFFNESS, RELAXATION, RIDGE = 1.2, 1.7, 0.03
 MEMORY, STEPS_TO_BALANCE = 16, 30
@@ -28,13 +29,13 @@ SMALLEST_GAP = 1e-13
 DIVERGED = 1e12
 
 
-class Metric(NamedTuple):
+class Preconditioner(NamedTuple):
     """A step needs only to point the right way, since the gradient is exact, so float32 will do for it."""
 
     rho: Matrix
-    vectors: NDArray[np.float32]
+    vectors: Floats32
     """As rows."""
-    inverse_sums: NDArray[np.float32]
+    inverse_sums: Floats32
     """2 / (λ_i + λ_j), for the eigenvalues of Q + diag(d)."""
 
 
@@ -45,7 +46,7 @@ def scales_of(c: Matrix) -> Matrix:
 
 
 @compiled
-def _metric(q: Matrix, wanted: Matrix) -> Metric:
+def _preconditioner(q: Matrix, wanted: Matrix) -> Preconditioner:
     d = np.maximum(wanted, FLOOR * np.diag(q).max())
     values, vectors = np.linalg.eigh(q + np.diag(d))
     values = np.maximum(values, d.min())
@@ -53,7 +54,7 @@ def _metric(q: Matrix, wanted: Matrix) -> Metric:
     for i in range(len(q)):
         for j in range(len(q)):
             rho[i, j], rows[i, j], inverse_sums[i, j] = (d[i] + d[j]) / 2, vectors[j, i], 2 / (values[i] + values[j])
-    return Metric(rho, rows, inverse_sums)
+    return Preconditioner(rho, rows, inverse_sums)
 
 
 @compiled
@@ -86,28 +87,30 @@ def _assess(c: Matrix, q: Matrix, p: Matrix, gamma: float, gradient: Matrix) -> 
 
 
 @compiled
-def _step(v: Matrix, p: Matrix, q: Matrix, gradient: Matrix, metric: Metric, state: Matrix, change: Matrix) -> None:
+def _step(
+    v: Matrix, p: Matrix, q: Matrix, gradient: Matrix, preconditioner: Preconditioner, state: Matrix, change: Matrix
+) -> None:
     """ADMM's next state and its change in ρ's norm, each as a lower triangle."""
-    u, pull, largest = metric.vectors, np.empty_like(metric.vectors), np.diag(q).max()
+    u, pull, largest = preconditioner.vectors, np.empty_like(preconditioner.vectors), np.diag(q).max()
     for i in range(len(v)):
         # Held back by the floor, a diagonal entry would hardly move, so it takes its best value.
-        if metric.rho[i, i] <= FLOOR * largest:
+        if preconditioner.rho[i, i] <= FLOOR * largest:
             v[i, i] = p[i, i]
     lag = (np.diag(v) - np.diag(p)) / 2
     for i in range(len(v)):
         for j in range(len(v)):
-            multiplier = metric.rho[i, j] * (v[i, j] - p[i, j]) * (i != j)
+            multiplier = preconditioner.rho[i, j] * (v[i, j] - p[i, j]) * (i != j)
             pull[i, j] = gradient[i, j] + q[i, j] * (lag[i] + lag[j]) + multiplier
     rotated = u @ pull @ u.T
     for i in range(len(v)):
         for j in range(len(v)):
-            rotated[i, j] *= metric.inverse_sums[i, j]
+            rotated[i, j] *= preconditioner.inverse_sums[i, j]
     step = u.T @ rotated @ u
     for i in range(len(v)):
         row_state, row_change = state[i * (i + 1) // 2 :], change[i * (i + 1) // 2 :]
         for j in range(i + 1):
             row_state[j] = v[i, j] - RELAXATION * step[i, j]
-            row_change[j] = step[i, j] * np.sqrt(np.float32(metric.rho[i, j]))
+            row_change[j] = step[i, j] * np.sqrt(np.float32(preconditioner.rho[i, j]))
         row_change[i] /= np.sqrt(2)
 
 
@@ -159,9 +162,9 @@ def solve(
     C's diagonal is positive, and at most 1.
     """
     q, stiffness, size = c @ c.T, FIRST_STIFFNESS, len(c) * (len(c) + 1) // 2
-    p, gradient, metric = start.copy(), np.empty_like(c), _metric(q, stiffness * scales)
+    p, gradient, preconditioner = start.copy(), np.empty_like(c), _preconditioner(q, stiffness * scales)
     best, (lowest, its_gap) = start, _assess(c, q, p, gamma, gradient)
-    v, bounds = _state(p, -gradient, gamma, metric.rho)
+    v, bounds = _state(p, -gradient, gamma, preconditioner.rho)
     states, changes, products = np.empty((MEMORY, size)), np.empty((MEMORY, size)), np.empty((MEMORY, MEMORY))
     remembered, v_before, p_before = 0, v, p
     for steps in range(most_steps):
@@ -171,21 +174,25 @@ def solve(
             return p, objective, abs(gap), steps
         if not objective + abs(gap) < DIVERGED:
             stiffness, remembered = min(10 * stiffness, 1e6), 0
-            metric = _metric(q, stiffness * scales)
-            v, bounds = _state(best, np.zeros_like(c), gamma, metric.rho)
+            preconditioner = _preconditioner(q, stiffness * scales)
+            v, bounds = _state(best, np.zeros_like(c), gamma, preconditioner.rho)
             continue
         if steps % STEPS_TO_BALANCE == STEPS_TO_BALANCE // 2:
             v_before, p_before = v.copy(), p.copy()
             if objective < lowest:
                 best, lowest, its_gap = p_before, objective, gap
         elif steps and steps % STEPS_TO_BALANCE == 0:
-            imbalance = _imbalance(v, p, v_before, p_before, metric.rho)
+            imbalance = _imbalance(v, p, v_before, p_before, preconditioner.rho)
             if not 1 / 3 < imbalance < 3:
                 stiffness = min(max(stiffness * min(max(imbalance, 1 / 30), 30) ** 0.7, 1e-10), 1e6)
-                multipliers, metric, remembered = metric.rho * (v - p), _metric(q, stiffness * scales), 0
-                v, bounds = _state(p, multipliers, gamma, metric.rho)
+                multipliers, preconditioner, remembered = (
+                    preconditioner.rho * (v - p),
+                    _preconditioner(q, stiffness * scales),
+                    0,
+                )
+                v, bounds = _state(p, multipliers, gamma, preconditioner.rho)
         slot, previous, used = remembered % MEMORY, (remembered - 1) % MEMORY, min(remembered + 1, MEMORY)
-        _step(v, p, q, gradient, metric, states[slot], changes[slot])
+        _step(v, p, q, gradient, preconditioner, states[slot], changes[slot])
         for k, product in enumerate(changes[:used] @ changes[slot]):
             products[slot, k] = products[k, slot] = product
         if remembered > 1 and products[slot, slot] > 2 * products[previous, previous]:

@@ -5,14 +5,15 @@ import os
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from streamkit.arrays import Flags
 from streamkit.errors import require
 from streamkit.tables.formats import Frame
-from tcmbn_lightning.data.binary_table import read_binary
 from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Scale, Sparsity
 from tcmbn_lightning.nn.em import fit_mixture
 from tcmbn_lightning.nn.mixture import BernoulliMixture
+from tcmbn_lightning.sources.binary_table import read_binary
 
 COMPONENTS, EM_STEPS, PRIOR_ROWS = 64, 100, 0.1
 TITLE = "label graph"
@@ -41,7 +42,7 @@ def binary_graph(
     return sparsity.graph(TITLE, moments, noise=math.sqrt(math.log(len(labels)) / len(rows)))
 
 
-def mixture_moments(labels: list[str], rows: NDArray[np.bool_], components: int, seed: int = 0) -> Moments:
+def mixture_moments(labels: list[str], rows: Flags, components: int, seed: int = 0) -> Moments:
     """With no history to read, CMBN is a plain mixture, whose likelihood EM raises faster than gradients do."""
     sets = torch.from_numpy(rows).double()
     with torch.random.fork_rng([]):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.collections import PathCollection
@@ -17,9 +17,7 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import squareform
 
 from streamkit.report.pictures import picture
-
-if TYPE_CHECKING:
-    from tcmbn_lightning.graphs.label_graph import LabelGraph
+from tcmbn_lightning.graphs.label_graph import LabelGraph
 
 TOGETHER, APART, GREY = "#2166ac", "#e66101", "#888888"
 GROUP_COLOURS = "#1b9e77", "#984ea3", "#e7298a", "#a6761d", "#e6ab02", "#17becf", "#b2182b", "#999999"
@@ -42,7 +40,7 @@ class Layout(NamedTuple):
     strongest: float
 
     @classmethod
-    def of(cls, graphs: Sequence["LabelGraph"]) -> "Layout":
+    def of(cls, graphs: Sequence[LabelGraph]) -> "Layout":
         strengths = np.array([np.triu(graph.strengths) for graph in graphs])
         # Labels that avoid each other need not sit together.
         ties = np.maximum(strengths, -strengths / 4).mean(0)
@@ -57,7 +55,7 @@ class Layout(NamedTuple):
         return cls([*linked, *isolated], len(linked), float(np.abs(strengths).max(initial=FULL_WIDTH)))
 
 
-def draw(graphs: Sequence["LabelGraph"], layout: Layout, path: Path, *copies: Path) -> None:
+def draw(graphs: Sequence[LabelGraph], layout: Layout, path: Path, *copies: Path) -> None:
     """The graphs side by side, three to a row."""
     names = [_shortened(graphs[0].labels[label]) for label in layout.order]
     radius, columns = max(SMALLEST_RADIUS, len(names) * SPACING / math.tau), min(len(graphs), 3)
@@ -83,7 +81,7 @@ def draw(graphs: Sequence["LabelGraph"], layout: Layout, path: Path, *copies: Pa
 
 
 def _draw_ring(
-    axes: Any, graph: "LabelGraph", layout: Layout, names: list[str], centre: np.ndarray, radius: float
+    axes: Any, graph: LabelGraph, layout: Layout, names: list[str], centre: np.ndarray, radius: float
 ) -> None:
     # Labels without an edge stand close together, which leaves room for the others.
     spare = (math.tau * radius - len(names) * SPACING) / max(layout.linked, 1)
@@ -119,12 +117,12 @@ def _strokes(strengths: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndar
     return colours, 0.5 + WIDEST_EDGE * shares
 
 
-def _group_colours(graph: "LabelGraph") -> dict[str | None, Any]:
+def _group_colours(graph: LabelGraph) -> dict[str | None, Any]:
     groups = sorted(set(filter(None, graph.moments.groups)))
     return dict(zip(groups, GROUP_COLOURS, strict=False)) if groups[1:] else {}
 
 
-def _legend(graph: "LabelGraph", layout: Layout) -> list[Line2D]:
+def _legend(graph: LabelGraph, layout: Layout) -> list[Line2D]:
     levels = layout.strongest * np.array([1, 0.25, -1, -0.25])
     lines = [
         Line2D([], [], color=colour, linewidth=width, label=f"{'together' if level > 0 else 'apart'} {level:+.2g}")

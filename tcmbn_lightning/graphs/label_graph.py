@@ -1,20 +1,14 @@
-"""A graph over named labels, whose edges are partial correlations, and its files."""
+"""A graph over named labels, whose edges are partial correlations."""
 
-import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from streamkit.errors import UserError, require
+from streamkit.errors import require
 from streamkit.storage.cache import digest
-from streamkit.storage.files import replacing
-from streamkit.tables.write import write_table
 from tcmbn_lightning.graphs.admm import Matrix
 from tcmbn_lightning.graphs.lssa import MOST_DEFAULT_EDGES, Solution, check_choice, default_edges, lssa
 
@@ -25,7 +19,6 @@ SMALLEST_VARIANCE = 1e-4
 # The shrinkage keeps two identical labels' edge, whose gradient it is, above the penalty.
 SHRINKAGE, SMALL_GAMMA = 0.05, 0.005
 WEAKEST, ROUNDING = 0.01, 1e-9
-EDGE_COLUMNS = pa.schema({"source": pa.string(), "target": pa.string(), "partial_correlation": pa.float32()})
 LONGEST_STEM, PLAIN_WORDS = 60, re.compile(r"\w+ \w+([-.]\w+)*")
 NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -150,25 +143,3 @@ def correlation_of(covariance: Matrix) -> Matrix:
     """Those of the rarest labels are shrunk towards 0."""
     deviations = np.sqrt(np.maximum(covariance.diagonal(), SMALLEST_VARIANCE))
     return np.where(np.eye(len(covariance), dtype=bool), 1, covariance / np.outer(deviations, deviations))
-
-
-def save_graphs(graphs: LabelGraph | Sequence[LabelGraph], folder: str | os.PathLike) -> list[Path]:
-    """Each as PNG, SVG, an edge list and GraphML, named by its title, in one layout. Returns the PNGs."""
-    from tcmbn_lightning.graphs.drawing import Layout, draw
-
-    graphs = [graphs] if isinstance(graphs, LabelGraph) else graphs
-    if len({tuple(graph.labels) for graph in graphs}) != 1:
-        raise UserError("Graphs that are saved together share a layout, so they need the same labels.")
-    layout, pictures = Layout.of(graphs), []
-    for graph in graphs:
-        names = (Path(folder, f"{graph.file_stem}{f'_{n}' * (n > 1)}.png") for n in range(1, len(graphs) + 1))
-        pictures.append(path := next(name for name in names if name not in pictures))
-        edges = pa.Table.from_pandas(graph.edges).cast(EDGE_COLUMNS)
-        write_table(path.with_suffix(".csv"), EDGE_COLUMNS, edges.to_batches())
-        try:
-            draw([graph], layout, path, path.with_suffix(".svg"))
-            with replacing(path.with_suffix(".graphml")) as partial:
-                partial.write_text(graph.to_graphml(), encoding="utf-8")
-        except OSError as error:
-            raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another --output.") from error
-    return pictures

@@ -1,25 +1,23 @@
 """From a model and entities' histories to graphs: the next event's covariance (Eq. 12), averaged over chosen events."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from streamkit.arrays import Indices
 from streamkit.errors import UserError, require
 from streamkit.tables.read import database, first_row, read_table
-from streamkit.tables.splits import Split
 from streamkit.tables.times import DAYS, parse_times, shown_times
-from tcmbn_lightning.data.batches import Batches
-from tcmbn_lightning.data.events import Events, Indices
-from tcmbn_lightning.data.windows import windows_of
+from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.examples import after
+from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Sparsity
+from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.mixture import BernoulliMixture
-
-if TYPE_CHECKING:
-    from tcmbn_lightning.models.base import EventModel
 
 MOST_EVENTS, DEFAULT_LABELS = 10_000, 300
 
@@ -77,13 +75,13 @@ class Selection:
             yield ", ".join(words) or "all events", places[-1:] if only_entity else places
 
 
-def require_graph(model: "EventModel") -> None:
+def require_graph(model: EventModel) -> None:
     if not model.has_graph:
         raise UserError(f"{type(model).__name__} does not say which labels go together, so it has no graph.")
 
 
 def model_graphs(
-    model: "EventModel",
+    model: EventModel,
     events: Events,
     window: int,
     selection: Selection,
@@ -91,7 +89,7 @@ def model_graphs(
     most_events: int = MOST_EVENTS,
 ) -> list[LabelGraph]:
     require_graph(model)
-    labels = np.sort(np.argsort(-model.baseline.rates.numpy(force=True), kind="stable")[: selection.max_labels])
+    labels = np.sort(np.argsort(-np.array(model.schema.rates), kind="stable")[: selection.max_labels])
     return [
         sparsity.graph(title, pooled_moments(model, events, window, _sample(chosen, most_events), labels))
         for title, chosen in list(selection.chosen(events, model.schema.time_unit))
@@ -103,15 +101,10 @@ def _sample(chosen: Indices, most: int) -> Indices:
 
 
 @torch.no_grad()
-def pooled_moments(model: "EventModel", events: Events, window: int, chosen: Indices, labels: Indices) -> Moments:
+def pooled_moments(model: EventModel, events: Events, window: int, chosen: Indices, labels: Indices) -> Moments:
     """The mean over the chosen events of the moments of the event that follows."""
-    # Each earlier sequence's open end moves an event along by one.
-    following, events = chosen + np.searchsorted(events.starts, chosen, "right"), events.with_open_ends()
-    splits = np.full_like(events.splits, Split.TRAIN)
-    splits[following] = Split.TEST
-    events, schema = replace(events, splits=splits), model.schema
-    means, covariance = np.zeros(len(labels)), np.zeros((len(labels), len(labels)))
-    for batch in Batches(events, windows_of(events, Split.TEST, window), len(schema.labels), Split.TEST, None, None):
+    schema, means, covariance = model.schema, np.zeros(len(labels)), np.zeros((len(labels), len(labels)))
+    for _, batch in Batches(events, after(events, np.sort(chosen)), schema, window).in_order():
         mixture = model(batch.to(model.device))
         mixture = BernoulliMixture(mixture.log_weights, mixture.logits[..., labels], validate_args=False)
         means += mixture.mean.sum(0).numpy(force=True)

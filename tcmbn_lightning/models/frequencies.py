@@ -4,7 +4,7 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from tcmbn_lightning.data.batches import Batch
+from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.frequency import independent_log_prob
 from tcmbn_lightning.nn.heads import Head, independent
@@ -27,7 +27,7 @@ class GivenProbabilities(Head):
 class PersonalFrequencyModel(EventModel):
     """(the entity's count of a label + 3 × the label's rate in training) / (its events so far + 3)"""
 
-    has_graph = False
+    has_graph, features = False, ("counts",)
 
     def __init__(self) -> None:
         super().__init__(knowledge_weight=0, patience=1)
@@ -36,7 +36,7 @@ class PersonalFrequencyModel(EventModel):
         return nn.Identity(), GivenProbabilities()
 
     def encode(self, batch: Batch) -> Tensor:
-        return batch.scored_rows(self.baseline(batch))
+        return self.baseline(batch.counts)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return torch.optim.SGD(self.parameters())
@@ -46,4 +46,4 @@ class GlobalFrequencyModel(PersonalFrequencyModel):
     """Each label's rate in training, for every entity alike."""
 
     def encode(self, batch: Batch) -> Tensor:
-        return self.baseline.rates.repeat(len(batch.targets), 1)
+        return self.baseline.rates.repeat(len(batch.gaps), 1)

@@ -7,11 +7,10 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import LambdaLR
 
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn import intensities
-from tcmbn_lightning.nn.adam import LeanAdam
 from tcmbn_lightning.nn.gru import GruEncoder
 from tcmbn_lightning.nn.intensities import Elapsed, IntensityHead
 
@@ -43,17 +42,16 @@ class PointProcess(EventModel):
         return GruEncoder(labels, self.hparams["width"]), self.make_head(self.hparams["width"], labels)
 
     def start_from(self, events: Events) -> None:
-        super().start_from(events)
-        self.encoder.usual_gap.fill_(events.gaps(Split.TRAIN).mean())
+        self.encoder.usual_gap.fill_(events.gaps_before(events.predicted(Split.TRAIN)).mean())
         self.head.start_from(self.baseline.rates)
 
     def encode(self, batch: Batch) -> Elapsed:
-        states, unit = self.encoder(batch.times, batch.labels, batch.offsets), self.encoder.usual_gap
-        scored: torch.Tensor | slice = slice(None) if batch.scored is None else batch.scored
-        return Elapsed(states, batch.times / unit, batch.offsets, scored, batch.gaps / unit)
+        (times, labels, offsets, latest), unit = batch.sequences, self.encoder.usual_gap
+        states = self.encoder(times, labels.dense(), offsets)
+        return Elapsed(states, times / unit, offsets, slice(None) if latest is None else latest, batch.gaps / unit)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = LeanAdam(self.parameters(), self.hparams["learning_rate"], eps=1e-5)
+        optimizer = torch.optim.Adam(self.parameters(), self.hparams["learning_rate"], eps=1e-5, fused=self.may_fuse)
         return [optimizer], [LambdaLR(optimizer, _warm_up)]
 
 

@@ -41,8 +41,7 @@ class RNNCMBN(EventModel):
         return GruEncoder(labels, width), MixtureHead(width, labels, self.hparams["components"])
 
     def start_from(self, events: Events) -> None:
-        super().start_from(events)
-        self.encoder.usual_gap.fill_(np.median(events.gaps(Split.TRAIN)))
+        self.encoder.usual_gap.fill_(np.median(events.gaps_before(events.predicted(Split.TRAIN))))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return papers_optimizer(self)

@@ -1,10 +1,10 @@
 """TCMBN: a transformer under a conditional mixture of Bernoulli network (Shou et al., AAAI 2023)."""
 
+import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import StepLR
 
 from tcmbn_lightning.models.base import EventModel
-from tcmbn_lightning.nn.adam import LeanAdam
 from tcmbn_lightning.nn.heads import Head, MixtureHead
 from tcmbn_lightning.nn.transformer import TransformerEncoder
 
@@ -58,5 +58,5 @@ class TCMBN(EventModel):
 
 
 def papers_optimizer(model: EventModel) -> OptimizerLRScheduler:
-    optimizer = LeanAdam(model.parameters(), model.hparams["learning_rate"], eps=1e-5)
+    optimizer = torch.optim.Adam(model.parameters(), model.hparams["learning_rate"], eps=1e-5, fused=model.may_fuse)
     return [optimizer], [StepLR(optimizer, step_size=10, gamma=0.9)]

@@ -6,16 +6,16 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.batches import Batch
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.features.batch import Batch
+from tcmbn_lightning.features.habits import Scales
 from tcmbn_lightning.models.base import EventModel
-from tcmbn_lightning.nn.averaging import AveragedAdamW
-from tcmbn_lightning.nn.counting import CountingEncoder, History
+from tcmbn_lightning.nn.counting import CountingEncoder, Encoded
 from tcmbn_lightning.nn.gaps import GapHead, LogNormalMixture
 from tcmbn_lightning.nn.tilted import TiltedHead
 
-START_EVENTS, START_CELLS = 8000, 2**22
+START_CELLS = 2**22
 STRONGEST_DECAY = 0.5
 # What a nat of the gap's likelihood counts for in choosing an epoch, beside the mean of AUC and F1.
 TIME_SHARE = 0.02
@@ -37,7 +37,7 @@ class TCMBNPlus(EventModel):
     """
 
     monitor, least_gain = "val/score", 2e-4
-    reads_rows = False
+    features, averages_weights = ("counts", "habits"), True
     encoder: CountingEncoder
     head: TiltedHead
 
@@ -62,8 +62,8 @@ class TCMBNPlus(EventModel):
         )
 
     def networks(self, labels: int) -> tuple[CountingEncoder, TiltedHead]:
-        groups = np.unique(np.array(self.schema.groups, str), return_inverse=True)[1].tolist()
-        encoder = CountingEncoder(groups, *(self.hparams[name] for name in ("width", "dropout", "label_dropout")))
+        rates = torch.from_numpy(Scales.of(self.schema).rates)
+        encoder = CountingEncoder(rates, *(self.hparams[name] for name in ("width", "dropout", "label_dropout")))
         # Enough for the common sets of few labels, and no more than a step can afford with many.
         components = self.hparams["components"] or int(np.clip(min(3 * labels, 2**15 // labels) // 8 * 8, 16, 64))
         return encoder, TiltedHead(encoder.context_width, labels, components)
@@ -73,28 +73,24 @@ class TCMBNPlus(EventModel):
         self.timing = GapHead(self.encoder.context_width)
 
     def start_from(self, events: Events) -> None:
-        super().start_from(events)
-        labels, predicted = len(self.schema.labels), events.predicted(Split.TRAIN)
-        sample = np.random.default_rng(0).permutation(predicted)[:START_EVENTS]
-        gaps = events.times[sample] - events.times[sample - 1]
-        self.encoder.set_scales(self.baseline.rates.numpy(), float(np.median(gaps)))
-        self.head.start_from(
-            torch.from_numpy(events.multi_hot(sample[: START_CELLS // labels], labels)), self.encoder.rates
-        )
-        self.timing.start_from(torch.from_numpy(gaps).float())
+        labels, sample = len(self.schema.labels), events.training_sample()
+        sets = events.multi_hot(sample[: START_CELLS // labels], labels)
+        self.head.start_from(torch.from_numpy(sets), self.encoder.rates)
+        self.timing.start_from(torch.from_numpy(events.gaps_before(sample)).float())
 
-    def encode(self, batch: Batch) -> History:
-        return self.encoder(batch)
+    def encode(self, batch: Batch) -> Encoded:
+        return self.encoder(batch.counts, batch.habits)
 
-    def gaps(self, history: History) -> LogNormalMixture:
+    def gaps(self, history: Encoded) -> LogNormalMixture:
         return self.timing(history.context)
 
-    def loss(self, history: History, batch: Batch) -> Tensor:
+    def loss(self, history: Encoded, batch: Batch) -> Tensor:
         time_loss = -self.gaps(history).log_prob(batch.gaps).sum()
         return super().loss(history, batch) + self.hparams["time_weight"] * time_loss
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        decay = min(self.hparams["weight_decay"] / len(self._data.events.predicted(Split.TRAIN)), STRONGEST_DECAY)
+        examples = len(self.trainer.datamodule.events.predicted(Split.TRAIN))  # type: ignore[attr-defined]
+        decay = min(self.hparams["weight_decay"] / examples, STRONGEST_DECAY)
         strengths: dict[Tensor, int] = {parameter: int(parameter.ndim > 1) for parameter in self.parameters()}
         strengths[self.head.logits] = 0
         # These have weights for each label, and so are the first to learn noise.
@@ -103,19 +99,7 @@ class TCMBNPlus(EventModel):
             {"params": [part for part in strengths if strengths[part] == strength], "weight_decay": strength * decay}
             for strength in sorted(set(strengths.values()))
         ]
-        # Under mixed precision, Lightning cannot clip a fused optimizer's gradients.
-        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
-        return AveragedAdamW(groups, self.hparams["learning_rate"], betas=(0.9, 0.99), eps=1e-5, fused=fused)
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        self._hold(average=False)
-
-    def on_validation_start(self) -> None:
-        """From here to the next step, and so in every checkpoint, the weights are the average."""
-        if self.trainer.state.fn == "fit":
-            self._hold(average=True)
-
-    on_train_epoch_end = on_validation_start
+        return torch.optim.AdamW(groups, self.hparams["learning_rate"], (0.9, 0.99), eps=1e-5, fused=self.may_fuse)
 
     def on_validation_epoch_end(self) -> None:
         """The AUC levels off while F1 still gains, and labels may be pure chance where times are not."""
@@ -125,6 +109,3 @@ class TCMBNPlus(EventModel):
             self.log(
                 self.monitor, ((auc + f1) / 2).nan_to_num() - TIME_SHARE * time_nll, sync_dist=True, reduce_fx="max"
             )
-
-    def _hold(self, average: bool) -> None:
-        self.trainer.optimizers[0].hold(average)  # type: ignore[attr-defined]

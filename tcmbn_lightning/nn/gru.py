@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from torch.nn.utils.rnn import PackedSequence
 
-from tcmbn_lightning.nn.kernels.compiled import Indices, is_unchanged, kernels_apply
+from streamkit.arrays import Indices
+from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply
 from tcmbn_lightning.nn.kernels.gru import CompiledRecurrence
 
 # In usual gaps. It keeps the logarithm of no time at all finite.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from streamkit.errors import UserError
-from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient, weights_and_biases
+from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.head import CompiledLoss, log_prob_and_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import BernoulliMixture
@@ -56,12 +56,12 @@ class MixtureHead(Head):
 
     def score(self, history: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if self._is_compiled(history) and not needs_gradient(history, targets, self.to_means.weight):
-            return log_prob_and_mean(history, targets, *weights_and_biases(self))
+            return log_prob_and_mean(history, targets, *self.parameters())
         return super().score(history, targets)
 
     def loss(self, history: Tensor, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
         if self._is_compiled(history) and is_unchanged(knowledge, GroupKnowledge) and not needs_gradient(targets):
-            return CompiledLoss.apply(knowledge, targets, history, *weights_and_biases(self))
+            return CompiledLoss.apply(knowledge, targets, history, *self.parameters())
         return super().loss(history, targets, knowledge)
 
     def _is_compiled(self, history: Tensor) -> bool:

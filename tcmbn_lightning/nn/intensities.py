@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, logsigmoid, scaled_dot_product_attention, softplus
 
+from streamkit.arrays import Indices
 from tcmbn_lightning.nn.heads import Head
-from tcmbn_lightning.nn.kernels.compiled import Indices
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.transformer import TemporalEncoding
 
@@ -23,17 +23,17 @@ LARGEST_EXPONENT, RAREST, SHORTEST_GAP = 20.0, 1e-5, 1e-9
 
 
 class Elapsed(NamedTuple):
-    """The encoder's rows, and the times to the scored rows' next events. Times are in mean gaps."""
+    """The encoder's rows, and the times to the examples' next events. Times are in mean gaps."""
 
     states: Tensor
     times: Tensor
     offsets: Indices
-    scored: Tensor | slice
+    example_rows: Tensor | slice
     gaps: Tensor
 
     @property
     def latest(self) -> Tensor:
-        return self.states[self.scored]
+        return self.states[self.example_rows]
 
 
 class IntensityHead(Head):
@@ -152,12 +152,14 @@ class AttentionIntensity(WithConstantRate):
         gaps, points = history.gaps[:, None], self.training_points if self.training else self.scoring_points
         within = torch.rand(len(gaps), points, device=gaps.device) if self.training else 0.5
         elapsed = torch.cat([gaps, gaps * (torch.arange(points, device=gaps.device) + within) / points], 1)
-        x = self.encode_time((history.times[history.scored, None] + elapsed).flatten()).unflatten(0, elapsed.shape)
+        x = self.encode_time((history.times[history.example_rows, None] + elapsed).flatten()).unflatten(
+            0, elapsed.shape
+        )
         x = x + self.from_gap((elapsed[..., None] + SHORTEST_GAP).log() / 4)
         queries = x.new_zeros(len(history.states), *x.shape[1:])
-        queries[history.scored] = self.to_queries(x)
+        queries[history.example_rows] = self.to_queries(x)
         memory = self.to_keys_and_values(history.states + self.encode_time(history.times))
-        x = self.attention_norm(x + _attend(queries, memory, history.offsets)[history.scored])
+        x = self.attention_norm(x + _attend(queries, memory, history.offsets)[history.example_rows])
         x = self.feed_forward_norm(x + self.out_of_inner(gelu(self.into_inner(x))))
         log_rates = self.to_labels(x).clamp(max=LARGEST_EXPONENT)
         return log_rates[:, 0], log_rates[:, 1:].exp().sum(2).mean(1) * history.gaps

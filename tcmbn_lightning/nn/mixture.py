@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution, constraints
 from torch.nn.functional import logsigmoid
 
-from tcmbn_lightning.nn.kernels.mode import most_likely_set
+from tcmbn_lightning.nn.most_likely_set import most_likely_set
 
 # A logit at which a label is certain, as far as float32 can tell.
 CERTAIN = 100.0

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from tcmbn_lightning.nn.counting import History
+from tcmbn_lightning.nn.counting import Encoded
 from tcmbn_lightning.nn.em import fit_mixture
 from tcmbn_lightning.nn.heads import Head, check_head_size
 from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
@@ -36,25 +36,25 @@ class TiltedHead(Head):
         weights, means = fit_mixture(sets, rates, len(self.logits), EM_STEPS, PRIOR_EVENTS)
         self.logits[:], self.to_weights.bias[:] = means.logit(), 2 * weights.log()
 
-    def forward(self, history: History) -> BernoulliMixture:
+    def forward(self, history: Encoded) -> BernoulliMixture:
         tilts, logits, log_weights, _ = self._parts(history)
         return BernoulliMixture(log_weights, tilts[:, None] + logits, validate_args=False)
 
-    def score(self, history: History, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, history: Encoded, targets: Tensor) -> tuple[Tensor, Tensor]:
         if not self._is_compiled(history) or needs_gradient(history.tilts, self.logits):
             return super().score(history, targets)
         tilts, logits, log_weights, _ = parts = self._parts(history)
         return _log_prob(*parts, targets), mixture_mean(tilts, logits, log_weights.exp()).clamp_(max=1)
 
-    def loss(self, history: History, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
+    def loss(self, history: Encoded, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
         if len(knowledge.q) or not self._is_compiled(history):
             return super().loss(history, targets, knowledge)
         return -_log_prob(*self._parts(history), targets).sum()
 
-    def _is_compiled(self, history: History) -> bool:
+    def _is_compiled(self, history: Encoded) -> bool:
         return kernels_apply(history.tilts) and is_unchanged(self, TiltedHead, nn.Linear)
 
-    def _parts(self, history: History) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _parts(self, history: Encoded) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """a [events, M], b [K, M], log π [events, K], and log Z [events, K]. Under mixed precision, in float32."""
         tilts, logits = (
             part.to(self.logits.dtype).clamp(-LARGEST_LOGIT, LARGEST_LOGIT) for part in (history.tilts, self.logits)

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
-from tcmbn_lightning.nn.kernels.compiled import Indices, is_unchanged, kernels_apply, needs_gradient, weights_and_biases
+from streamkit.arrays import Indices
+from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.encoder import CompiledEncoder
 from tcmbn_lightning.nn.kernels.layers import NORM_EPS
 
@@ -83,7 +84,7 @@ class TransformerEncoder(nn.Module):
         attention = self.heads, self.d_k, self.dropout if self.training else 0.0
         plain = is_unchanged(self.embed, nn.Linear) and is_unchanged(self.blocks, *COMPILED_LAYERS)
         if plain and kernels_apply(encoded_times) and not needs_gradient(encoded_times, labels):
-            of_blocks = (parameter for block in self.blocks for parameter in weights_and_biases(block))
+            of_blocks = self.blocks.parameters()
             return CompiledEncoder.apply(encoded_times, labels, offsets, attention, self.embed.weight, *of_blocks)
         x = self.embed(labels)
         for block in self.blocks:

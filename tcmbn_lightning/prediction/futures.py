@@ -8,7 +8,7 @@ import torch
 
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.models.base import EventModel
-from tcmbn_lightning.prediction.forecasts import next_batches, shown
+from tcmbn_lightning.prediction.forecasts import next_batches, to_the_second
 
 # Label rows of history, over all the futures that are drawn together.
 ROWS_AT_ONCE = 2**22
@@ -46,5 +46,5 @@ def _steps(model: EventModel, futures: Events, window: int, events: int) -> Iter
         rows = np.arange(len(counts)).repeat(np.maximum(counts, 1))
         labels = np.full(len(rows), -1)
         labels[counts[rows] > 0] = label_ids
-        when = shown(times[rows], model.schema.time_unit).to_numpy()
+        when = to_the_second(times[rows], model.schema.time_unit).to_numpy()
         yield pd.DataFrame({"entity": futures.entities[rows], "step": step, "time": when, "label": names[labels]}, rows)

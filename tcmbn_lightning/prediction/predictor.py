@@ -14,14 +14,14 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
+from streamkit.console import counted
 from streamkit.errors import UserError, require
 from streamkit.storage.archives import write_archive
-from streamkit.storage.checkpoints import is_stored_class, read_checkpoint
+from streamkit.storage.checkpoints import defined_class
 from streamkit.tables.formats import Frame
-from streamkit.tables.read import column_names
 from streamkit.tables.write import without_dictionaries
 from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
@@ -29,6 +29,7 @@ from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.prediction.forecasts import forecasts, next_batches
 from tcmbn_lightning.prediction.futures import sample_futures
 from tcmbn_lightning.prediction.own_types import in_own_type
+from tcmbn_lightning.sources.source import named_columns
 
 Table = str | os.PathLike | Frame
 
@@ -39,13 +40,8 @@ class Predictor:
     Further keywords, such as `time="bought"`, replace the settings that the training table was read with.
     """
 
-    def __init__(self, checkpoint: dict[str, Any], model: EventModel | None = None) -> None:
-        if "schema" not in checkpoint:
-            raise UserError("The checkpoint is not that of an event model.")
-        self._checkpoint, settings = checkpoint, checkpoint["settings"]
-        self.model: EventModel = model or _defined(EventModel, settings["model"])(**settings["model"]["init_args"])
-        self.model.restore(checkpoint)
-        self.model.cpu()
+    def __init__(self, model: EventModel, checkpoint: dict[str, Any]) -> None:
+        self.model, self._checkpoint = model, checkpoint
         self.scores: dict[str, float] = dict(checkpoint.get("scores", {}))
         """The validation and test figures of its fit, named as in `metrics.json`."""
 
@@ -127,19 +123,17 @@ class Predictor:
             name for name in settings if name not in [*stored["init_args"], *signature(EventsData).parameters]
         ]:
             raise UserError(f"There is no setting {unknown[0]!r}. The table's are: {', '.join(stored['init_args'])}.")
-        data = _defined(EventsData, stored)(**stored["init_args"] | {"path": events} | settings)
-        data.read_histories(self.model.schema)
-        if data.left_out:
-            left_out = "; ".join(f"{count:,} {reason}" for reason, count in data.left_out.items())
-            warnings.warn(f"Left out: {left_out}.", stacklevel=3)
-        return data.events, data.hparams["window"]
+        data = defined_class(EventsData, stored["class_path"])(**stored["init_args"] | {"path": events} | settings)
+        histories = data.histories(self.model.schema)
+        if histories.left_out:
+            warnings.warn(f"Left out: {'; '.join(counted(histories.left_out))}.", stacklevel=3)
+        return histories.events, data.window
 
     def _typed(self, rows: pd.DataFrame, events: Table, settings: dict[str, Any]) -> pd.DataFrame:
         if isinstance(events, str | os.PathLike):
             return rows
-        reading = self._checkpoint["settings"]["data"]["init_args"] | settings
-        labels = column_names(reading.get("labels") or ["label"])
-        columns = {"entity": reading.get("entity", "entity")} | ({"label": labels[0]} if len(labels) == 1 else {})
+        entity, _, *labels = named_columns(self._checkpoint["settings"]["data"]["init_args"] | settings)
+        columns = {"entity": entity} | ({"label": labels[0]} if len(labels) == 1 else {})
         return rows.assign(
             **{
                 role: in_own_type(rows[role], events, own, role == "label")
@@ -151,8 +145,8 @@ class Predictor:
     @torch.no_grad()
     def _mixtures(self, events: Table, settings: dict[str, Any]) -> Iterator[tuple[np.ndarray, BernoulliMixture]]:
         histories, window = self._histories(events, settings)
-        for entities, batch in next_batches(self.model, histories, window):
-            yield histories.entities[entities], self.model(batch)
+        for examples, batch in next_batches(self.model, histories, window):
+            yield histories.entities[examples.entities], self.model(batch)
 
     def _numbers(self, names: str | Sequence[str]) -> list[int]:
         names = [str(name).strip() for name in ([names] if pd.api.types.is_scalar(names) else names)]
@@ -160,18 +154,3 @@ class Predictor:
             near = difflib.get_close_matches(unknown[0], self.labels, cutoff=0)
             raise UserError(f"The model has no label {unknown[0]!r}. The nearest are {', '.join(map(repr, near))}.")
         return sorted(set(map(self.labels.index, names)))
-
-
-def _defined(base: type, stored: dict[str, Any]) -> Any:
-    """The class that a checkpoint names, among those already defined: its word imports nothing."""
-    kinds = [base]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    if found := [kind for kind in kinds if is_stored_class(kind, stored["class_path"])]:
-        return found[-1]
-    raise UserError(f"The checkpoint needs the class {stored['class_path']}. Import or define it before loading.")
-
-
-def load(path: str | os.PathLike) -> Predictor:
-    """A run's `best.ckpt`, or what `Predictor.save` wrote."""
-    return Predictor(read_checkpoint(Path(path)))

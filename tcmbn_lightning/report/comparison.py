@@ -1,20 +1,19 @@
 """The model beside counting, on a split or a sample of it: how far their AUCs' difference can be trusted."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from streamkit.arrays import Flags, Floats, Floats32, Indices
 from streamkit.report.resampling import FEWEST_UNITS, resampled_sums, units_of
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.batches import Batches
-from tcmbn_lightning.data.module import EventsData
-from tcmbn_lightning.data.windows import ORIGIN, windows_of
-
-if TYPE_CHECKING:
-    from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.datamodules.events_data import EventsData
+from tcmbn_lightning.features.batches import Batches
+from tcmbn_lightning.features.windows import windows_of
+from tcmbn_lightning.models.base import EventModel
 
 MOST_CELLS, FEWEST_EVENTS = 2**21, 1000
 
@@ -22,34 +21,35 @@ MOST_CELLS, FEWEST_EVENTS = 2**21, 1000
 class Predictions(NamedTuple):
     """Each [events, labels], but for `entities`."""
 
-    model: NDArray[np.float32]
-    baseline: NDArray[np.float32]
-    targets: NDArray[np.bool_]
-    entities: NDArray[np.int64]
+    model: Floats32
+    baseline: Floats32
+    targets: Flags
+    entities: Indices
     share: float
     """Of the split's events."""
 
 
 @torch.no_grad()
-def sample_predictions(model: "EventModel", data: EventsData, split: Split) -> Predictions:
+def sample_predictions(model: EventModel, data: EventsData, split: Split) -> Predictions:
     """Of a large split, only some entities; or some windows, where the entities are few."""
-    windows, labels = windows_of(data.events, split, data.hparams["window"]), len(data.schema.labels)
-    total, most = len(data.events.predicted(split)), max(MOST_CELLS // labels, FEWEST_EVENTS)
+    examples, schema = data.dataset.examples(split), replace(model.schema, features=(*model.features, "counts"))
+    total, most = examples.size, max(MOST_CELLS // len(schema.labels), FEWEST_EVENTS)
     if total > most:
-        owners = np.unique(windows[:, ORIGIN], return_inverse=True)[1]
-        owners = owners if owners.max() * most / total >= FEWEST_UNITS else np.arange(len(windows))
-        lots = np.random.default_rng(0).permutation(owners.max() + 1)
-        windows = windows[lots[owners] <= len(lots) * most / total]
-    parts, batches = [], Batches(data.events, windows, labels, split, None, None)
-    for batch in (batch.to(model.device) for batch in batches):
-        origins = torch.from_numpy(batch.windows[:, ORIGIN].repeat(np.diff(batch.offsets))).to(model.device)
-        own = model.validation_step(batch, 0)["probabilities"], batch.scored_rows(model.baseline(batch))
-        parts.append([part.numpy(force=True) for part in (*own, batch.targets > 0, batch.scored_rows(origins))])
+        owners = np.unique(examples.entities, return_inverse=True)[1]
+        if owners.max() * most / total < FEWEST_UNITS:
+            owners = windows_of(data.events, examples, data.window).bounds.searchsorted(np.arange(total), "right") - 1
+        places = np.random.default_rng(0).permutation(owners.max() + 1)
+        examples = examples.take(places[owners] <= len(places) * most / total)
+    parts = []
+    for own, batch in Batches(data.events, examples, schema, data.window).in_order():
+        batch = batch.to(model.device)
+        found = model.validation_step(batch, 0)["probabilities"], model.baseline(batch.counts), batch.targets > 0
+        parts.append([*(part.numpy(force=True) for part in found), own.entities])
     ours, baseline, targets, entities = map(np.concatenate, zip(*parts, strict=True))
     return Predictions(ours, baseline, targets, entities, len(targets) / total)
 
 
-def auc_influences(probabilities: NDArray[np.float32], targets: NDArray[np.bool_]) -> NDArray[np.float64]:
+def auc_influences(probabilities: Floats32, targets: Flags) -> Floats:
     """[events]: how the weighted AUC moves with each event's weight (DeLong's placements)."""
     influences, weighted_sum, holdings = np.zeros(len(targets)), 0.0, np.zeros(len(targets))
     for column, held in zip(probabilities.T, targets.T, strict=True):

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,13 @@ from streamkit.errors import UserError
 from streamkit.report.page import Report, Section, Verdict, drawn, embedded
 from streamkit.runs.run_folder import RunFolder
 from streamkit.tables.splits import Split
-from tcmbn_lightning.callbacks.scoring import BASELINE_PREFIX
-from tcmbn_lightning.data.module import EventsData
+from tcmbn_lightning.datamodules.events_data import EventsData
+from tcmbn_lightning.evaluation.scoring import BASELINE_PREFIX
 from tcmbn_lightning.graphs.label_graph import Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
-from tcmbn_lightning.models.score_tables import doubt, score_frames
+from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.report.comparison import Predictions, gain_interval, sample_predictions
-
-if TYPE_CHECKING:
-    from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.report.score_tables import doubt, score_frames
 
 SPLIT_WORDS = {"val": "validation", "test": "test"}
 LABEL_COLUMNS = {"auc": "AUC", "baseline_auc": "counting's AUC", "f1": "F1", "baseline_f1": "counting's F1"}
@@ -31,9 +29,7 @@ CALIBRATION_EDGES = np.array([0, 0.02, 0.05, *np.arange(1, 11) / 10])
 FEWEST_IN_BIN, GRAPH_CELLS = 20, 2**19
 
 
-def event_report(
-    model: "EventModel", data: EventsData, run: RunFolder, metrics: Mapping[str, Any], split: str
-) -> Report:
+def event_report(model: EventModel, data: EventsData, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
     with threadpool_limits(1):
         predictions = sample_predictions(model.eval(), data, Split[split.upper()])
         graph = [_graph(model, data)] if model.has_graph else []
@@ -52,7 +48,7 @@ def event_report(
     return Report(_verdict(model, predictions, metrics, split), scores, sections + graph)
 
 
-def _verdict(model: "EventModel", predictions: Predictions, metrics: Mapping[str, Any], split: str) -> Verdict:
+def _verdict(model: EventModel, predictions: Predictions, metrics: Mapping[str, Any], split: str) -> Verdict:
     name, words = type(model).__name__, SPLIT_WORDS[split]
     (auc, f1), (its_auc, its_f1) = (
         [metrics.get(prefix + score, math.nan) for score in ("auc", "f1")]
@@ -76,12 +72,12 @@ def _verdict(model: "EventModel", predictions: Predictions, metrics: Mapping[str
     return Verdict(f"{name} cannot be told apart from counting", detail)
 
 
-def _graph(model: "EventModel", data: EventsData) -> Section:
+def _graph(model: EventModel, data: EventsData) -> Section:
     from tcmbn_lightning.graphs.drawing import Layout, draw
 
     title, most_events = "Which labels go together", GRAPH_CELLS // len(data.schema.labels)
     try:
-        graphs = model_graphs(model, data.events, data.hparams["window"], Selection(), Sparsity(), most_events)
+        graphs = model_graphs(model, data.events, data.window, Selection(), Sparsity(), most_events)
     except UserError as error:
         return Section(title, str(error))
     with tempfile.TemporaryDirectory() as folder:

@@ -1,1 +1,1 @@
-"""Compiled CPU loops for the two costly parts of a step. Each has a plain torch twin that it is tested against."""
+"""Compiled CPU loops for the costly parts of a step. Each has a plain torch twin that it is tested against."""

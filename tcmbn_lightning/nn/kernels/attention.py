@@ -6,7 +6,8 @@ Within a tile, arrays are [keys, queries], so that every inner loop runs over th
 
 import numpy as np
 
-from tcmbn_lightning.nn.kernels.compiled import Arrays, Floats, Indices, f32, kernel, whole_vectors
+from streamkit.arrays import Floats32, Indices
+from tcmbn_lightning.nn.kernels.compiled import Arrays, f32, kernel, whole_vectors
 from tcmbn_lightning.nn.kernels.layers import add_to, dropout, softmax_columns
 
 TILE = 32
@@ -14,7 +15,7 @@ MAX_KEPT_WEIGHTS = 2**20
 
 
 @kernel()
-def _columns(source: Floats, start: int, stop: int, column: int, width: int) -> Floats:
+def _columns(source: Floats32, start: int, stop: int, column: int, width: int) -> Floats32:
     """A contiguous copy of a block, with zero rows added up to whole vectors."""
     block = np.zeros((whole_vectors(stop - start), width), f32)
     for i in range(stop - start):
@@ -25,7 +26,7 @@ def _columns(source: Floats, start: int, stop: int, column: int, width: int) -> 
 
 
 @kernel()
-def _of_head(qkv: Floats, start: int, stop: int, head: int, heads: int, d_k: int, d_v: int) -> Arrays:
+def _of_head(qkv: Floats32, start: int, stop: int, head: int, heads: int, d_k: int, d_v: int) -> Arrays:
     q = _columns(qkv, start, stop, head * d_k, d_k)
     k = _columns(qkv, start, stop, (heads + head) * d_k, d_k)
     v = _columns(qkv, start, stop, 2 * heads * d_k + head * d_v, d_v)
@@ -33,7 +34,7 @@ def _of_head(qkv: Floats, start: int, stop: int, head: int, heads: int, d_k: int
 
 
 @kernel()
-def _put_columns(target: Floats, start: int, stop: int, column: int, block: Floats) -> None:
+def _put_columns(target: Floats32, start: int, stop: int, column: int, block: Floats32) -> None:
     for i in range(stop - start):
         row = target[start + i, column:]
         for c in range(block.shape[1]):
@@ -41,14 +42,14 @@ def _put_columns(target: Floats, start: int, stop: int, column: int, block: Floa
 
 
 @kernel()
-def _room(kept: Floats, used: int, keys: int, tile: int) -> tuple[Floats, bool]:
+def _room(kept: Floats32, used: int, keys: int, tile: int) -> tuple[Floats32, bool]:
     """Where a tile's weights go, and whether that is within `kept`."""
     fits = used + keys * tile <= len(kept)
     return (kept[used : used + keys * tile] if fits else np.empty(keys * tile, f32)).reshape(keys, tile), fits
 
 
 @kernel()
-def _weigh(queries: Floats, keys: Floats, weights: Floats) -> None:
+def _weigh(queries: Floats32, keys: Floats32, weights: Floats32) -> None:
     """Eq. 4's softmax for queries that stand at the last positions of the keys."""
     np.dot(keys, queries.T, weights)
     count, tile = weights.shape
@@ -59,7 +60,7 @@ def _weigh(queries: Floats, keys: Floats, weights: Floats) -> None:
 
 
 @kernel()
-def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Arrays:
+def attend(qkv: Floats32, offsets: Indices, heads: int, d_k: int, rate: float, counter: int) -> Arrays:
     """[events, heads × (2 d_k + d_v)] → [events, heads × d_v], and the kept weights."""
     d_v = qkv.shape[1] // heads - 2 * d_k
     output = np.empty((len(qkv), heads * d_v), f32)
@@ -80,7 +81,7 @@ def attend(qkv: Floats, offsets: Indices, heads: int, d_k: int, rate: float, cou
 
 
 @kernel()
-def _through_softmax(grad: Floats, weights: Floats, dropped: Floats, scale: f32) -> None:
+def _through_softmax(grad: Floats32, weights: Floats32, dropped: Floats32, scale: f32) -> None:
     """Turn the gradient of the dropped weights into that of the scores, in place."""
     count, tile = grad.shape
     total = np.zeros(tile, f32)
@@ -95,8 +96,8 @@ def _through_softmax(grad: Floats, weights: Floats, dropped: Floats, scale: f32)
 
 @kernel()
 def attend_backward(
-    grad: Floats, qkv: Floats, kept: Floats, offsets: Indices, heads: int, d_k: int, rate: float, counter: int
-) -> Floats:
+    grad: Floats32, qkv: Floats32, kept: Floats32, offsets: Indices, heads: int, d_k: int, rate: float, counter: int
+) -> Floats32:
     d_v = qkv.shape[1] // heads - 2 * d_k
     grad_qkv, used = np.empty_like(qkv), 0
     for sequence in range(len(offsets) - 1):

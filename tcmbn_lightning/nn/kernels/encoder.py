@@ -12,8 +12,9 @@ from numba import float64, int64, types
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from streamkit.arrays import Floats32, Indices
 from tcmbn_lightning.nn.kernels.attention import attend, attend_backward
-from tcmbn_lightning.nn.kernels.compiled import MATRIX, VECTOR, Arrays, Floats, Indices, as_array, kernel
+from tcmbn_lightning.nn.kernels.compiled import MATRIX, VECTOR, Arrays, as_array, kernel
 from tcmbn_lightning.nn.kernels.layers import (
     add_and_norm,
     add_to,
@@ -25,7 +26,7 @@ from tcmbn_lightning.nn.kernels.layers import (
 )
 
 # Offsets, heads, d_k, the dropout rate, and a counter for each of the four dropout masks.
-Settings = tuple[Indices, int, int, float, Indices]
+Attention = tuple[Indices, int, int, float, Indices]
 SETTINGS = types.Tuple((int64[::1], int64, int64, float64, int64[::1]))
 LINEAR, NORM = (MATRIX, VECTOR), (VECTOR, VECTOR)
 PARAMETERS = types.Tuple((MATRIX, *LINEAR, *NORM, *LINEAR, *LINEAR, *NORM))
@@ -33,7 +34,7 @@ SAVED = types.Tuple((*[MATRIX] * 8, VECTOR, VECTOR, VECTOR))
 
 
 @kernel((MATRIX, PARAMETERS, SETTINGS))
-def _block(x: Floats, parameters: Arrays, settings: Settings) -> tuple[Floats, Arrays]:
+def _block(x: Floats32, parameters: Arrays, settings: Attention) -> tuple[Floats32, Arrays]:
     to_qkv, merge, merge_bias, gain_1, bias_1, into, into_bias, out_of, out_of_bias, gain_2, bias_2 = parameters
     offsets, heads, d_k, rate, counters = settings
     qkv = x @ to_qkv.T
@@ -48,7 +49,7 @@ def _block(x: Floats, parameters: Arrays, settings: Settings) -> tuple[Floats, A
 
 
 @kernel((MATRIX, SAVED, PARAMETERS, SETTINGS))
-def _block_backward(grad: Floats, saved: Arrays, parameters: Arrays, settings: Settings) -> tuple[Arrays, ...]:
+def _block_backward(grad: Floats32, saved: Arrays, parameters: Arrays, settings: Attention) -> tuple[Arrays, ...]:
     """The gradients of the input and of each parameter, in pairs."""
     x, qkv, attended, middle, inner, slope, standard_1, standard_2, inverse_1, inverse_2, kept = saved
     to_qkv, merge, _, gain_1, _, into, _, out_of, _, gain_2, _ = parameters
@@ -92,7 +93,7 @@ class CompiledEncoder(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         grad = as_array(grad_output)
-        of_blocks: list[Floats] = []
+        of_blocks: list[Floats32] = []
         for arguments in reversed(ctx.blocks):
             grad, *gradients = chain(*_block_backward(grad, *arguments))
             of_blocks[:0] = gradients

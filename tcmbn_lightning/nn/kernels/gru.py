@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tcmbn_lightning.nn.kernels.compiled import ONE, Arrays, Floats, Indices, as_array, f32, kernel
+from streamkit.arrays import Floats32, Indices
+from tcmbn_lightning.nn.kernels.compiled import ONE, Arrays, as_array, f32, kernel
 from tcmbn_lightning.nn.kernels.layers import exp_nonpositive
 
 RESET, UPDATE, NEW, RECALLED = range(4)
@@ -21,7 +22,7 @@ def _sigmoid(x: f32) -> f32:
 
 
 @kernel()
-def _forward(inputs: Floats, sizes: Indices, weight: Floats, bias: Floats) -> Arrays:
+def _forward(inputs: Floats32, sizes: Indices, weight: Floats32, bias: Floats32) -> Arrays:
     """The states, the states before them, and the gates [rows, 4, width]. `weight` is [width, 3 × width]."""
     width, start = len(weight), 0
     states, before = np.empty((len(inputs), width), f32), np.zeros((len(inputs), width), f32)
@@ -47,7 +48,7 @@ def _forward(inputs: Floats, sizes: Indices, weight: Floats, bias: Floats) -> Ar
 
 
 @kernel()
-def _backward(grad: Floats, sizes: Indices, weight: Floats, before: Floats, gates: Floats) -> Arrays:
+def _backward(grad: Floats32, sizes: Indices, weight: Floats32, before: Floats32, gates: Floats32) -> Arrays:
     """The gradients of the inputs and of the recalled terms. `weight` is [3 × width, width]."""
     width, start = grad.shape[1], len(grad)
     to_inputs, to_recalled = np.empty((len(grad), 3, width), f32), np.empty((len(grad), 3, width), f32)

@@ -12,18 +12,8 @@ from numba import float64, types
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tcmbn_lightning.nn.kernels.compiled import (
-    MATRIX,
-    ONE,
-    VECTOR,
-    ZERO,
-    Arrays,
-    Floats,
-    as_array,
-    f32,
-    kernel,
-    whole_vectors,
-)
+from streamkit.arrays import Floats32
+from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, VECTOR, ZERO, Arrays, as_array, f32, kernel, whole_vectors
 from tcmbn_lightning.nn.kernels.layers import add_to, exp_nonpositive
 from tcmbn_lightning.nn.kernels.mixture import differentiate, mixture_mean, score
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
@@ -38,7 +28,7 @@ def _block_size(logits_an_event: int) -> int:
 
 
 @kernel()
-def _to_columns(rows: Floats) -> Floats:
+def _to_columns(rows: Floats32) -> Floats32:
     """The transpose, with zero columns added up to whole vectors."""
     columns = np.zeros((rows.shape[1], whole_vectors(len(rows))), f32)
     for n in range(len(rows)):
@@ -48,14 +38,14 @@ def _to_columns(rows: Floats) -> Floats:
 
 
 @kernel()
-def _to_rows(columns: Floats, rows: Floats) -> None:
+def _to_rows(columns: Floats32, rows: Floats32) -> None:
     for n in range(len(rows)):
         for c in range(rows.shape[1]):
             rows[n, c] = columns[c, n]
 
 
 @kernel()
-def _layers(x: Floats, parameters: Arrays) -> Arrays:
+def _layers(x: Floats32, parameters: Arrays) -> Arrays:
     """Eq. 7 for both networks: their hidden units, π's logits [K, events], and μ's without bias [K, M, events]."""
     first, first_bias, to_weights, weights_bias, to_means, _ = parameters
     hidden = first @ x
@@ -72,7 +62,9 @@ def _layers(x: Floats, parameters: Arrays) -> Arrays:
 
 
 @kernel()
-def _linear_backward(grad: Floats, x: Floats, weight: Floats, grad_weight: Floats, grad_bias: Floats) -> Floats:
+def _linear_backward(
+    grad: Floats32, x: Floats32, weight: Floats32, grad_weight: Floats32, grad_bias: Floats32
+) -> Floats32:
     add_to(grad_weight, grad @ x.T)
     for c in range(len(grad)):
         total = ZERO
@@ -84,14 +76,14 @@ def _linear_backward(grad: Floats, x: Floats, weight: Floats, grad_weight: Float
 
 @kernel()
 def _layers_backward(
-    grad_weights: Floats,
-    grad_logits: Floats,
+    grad_weights: Floats32,
+    grad_logits: Floats32,
     live: np.ndarray,
-    x: Floats,
-    hidden: Floats,
+    x: Floats32,
+    hidden: Floats32,
     parameters: Arrays,
     grads: Arrays,
-) -> Floats:
+) -> Floats32:
     """Add to `grads`, and return the gradient of `x`. Components that are not live are skipped."""
     first, _, to_weights, _, to_means, _ = parameters
     width, labels = len(x), grad_logits.shape[1]
@@ -112,7 +104,7 @@ def _layers_backward(
 
 
 @kernel((MATRIX, MATRIX, PARAMETERS))
-def _evaluate(history: Floats, targets: Floats, parameters: Arrays) -> tuple[Floats, Floats]:
+def _evaluate(history: Floats32, targets: Floats32, parameters: Arrays) -> tuple[Floats32, Floats32]:
     log_prob, mean = np.zeros(len(targets), f32), np.empty_like(targets)
     size = _block_size(len(parameters[5]))
     for start in range(0, len(history), size):
@@ -126,11 +118,11 @@ def _evaluate(history: Floats, targets: Floats, parameters: Arrays) -> tuple[Flo
 
 @kernel((MATRIX, MATRIX, PARAMETERS, types.Tuple((MATRIX, VECTOR, float64)), MATRIX, PARAMETERS))
 def _loss(
-    history: Floats,
-    targets: Floats,
+    history: Floats32,
+    targets: Floats32,
     parameters: Arrays,
-    knowledge: tuple[Floats, Floats, float],
-    grad_history: Floats,
+    knowledge: tuple[Floats32, Floats32, float],
+    grad_history: Floats32,
     grads: Arrays,
 ) -> float:
     loss, size = 0.0, _block_size(len(parameters[5]))

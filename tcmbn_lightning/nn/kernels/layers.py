@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tcmbn_lightning.nn.kernels.compiled import ONE, ZERO, Arrays, Floats, f32, kernel, u32
+from streamkit.arrays import Floats32
+from tcmbn_lightning.nn.kernels.compiled import ONE, ZERO, Arrays, f32, kernel, u32
 
 LOG2_E = f32(np.log2(np.e))
 
@@ -32,7 +33,7 @@ def exp_nonpositive(x: f32) -> f32:
 
 
 @kernel()
-def dropout(values: Floats, rate: float, counter: int) -> Floats:
+def dropout(values: Floats32, rate: float, counter: int) -> Floats32:
     """The mask is a hash of `counter` plus each value's index, so a backward pass can draw it again."""
     if rate == 0:
         return values
@@ -48,7 +49,7 @@ def dropout(values: Floats, rate: float, counter: int) -> Floats:
 
 
 @kernel()
-def add_to(target: Floats, rows: Floats) -> None:
+def add_to(target: Floats32, rows: Floats32) -> None:
     """`target[: len(rows)] += rows`"""
     flat_target, flat_rows = target.reshape(-1), rows.reshape(-1)
     for i in range(flat_rows.size):
@@ -56,7 +57,7 @@ def add_to(target: Floats, rows: Floats) -> None:
 
 
 @kernel()
-def softmax_columns(values: Floats, scale: f32) -> tuple[Floats, Floats]:
+def softmax_columns(values: Floats32, scale: f32) -> tuple[Floats32, Floats32]:
     """Softmax of `scale * values` down each column, in place. Returns the maxima and the sums of `exp` below them."""
     rows, columns = values.shape
     largest, total = values[0].copy(), np.zeros(columns, f32)
@@ -76,7 +77,7 @@ def softmax_columns(values: Floats, scale: f32) -> tuple[Floats, Floats]:
 
 
 @kernel()
-def linear(x: Floats, weight: Floats, bias: Floats) -> Floats:
+def linear(x: Floats32, weight: Floats32, bias: Floats32) -> Floats32:
     y = x @ weight.T
     for n in range(len(y)):
         for c in range(len(bias)):
@@ -85,12 +86,12 @@ def linear(x: Floats, weight: Floats, bias: Floats) -> Floats:
 
 
 @kernel()
-def linear_backward(grad: Floats, x: Floats, weight: Floats) -> Arrays:
+def linear_backward(grad: Floats32, x: Floats32, weight: Floats32) -> Arrays:
     return grad @ weight, grad.T @ x, np.ones(len(grad), f32) @ grad
 
 
 @kernel()
-def add_and_norm(x: Floats, update: Floats, gain: Floats, bias: Floats) -> Arrays:
+def add_and_norm(x: Floats32, update: Floats32, gain: Floats32, bias: Floats32) -> Arrays:
     """LayerNorm(x + update), the standardised sum, and the inverse of each row's deviation."""
     events, width = x.shape
     y, standard, inverse = np.empty_like(x), np.empty_like(x), np.empty(events, f32)
@@ -111,7 +112,7 @@ def add_and_norm(x: Floats, update: Floats, gain: Floats, bias: Floats) -> Array
 
 
 @kernel()
-def norm_backward(grad: Floats, standard: Floats, inverse: Floats, gain: Floats) -> Arrays:
+def norm_backward(grad: Floats32, standard: Floats32, inverse: Floats32, gain: Floats32) -> Arrays:
     events, width = grad.shape
     grad_x, grad_gain, grad_bias = np.empty_like(grad), np.zeros(width, f32), np.zeros(width, f32)
     for n in range(events):
@@ -128,7 +129,7 @@ def norm_backward(grad: Floats, standard: Floats, inverse: Floats, gain: Floats)
 
 
 @kernel()
-def gelu(x: Floats) -> Arrays:
+def gelu(x: Floats32) -> Arrays:
     """x Φ(x), and its slope."""
     flat = x.reshape(-1)
     y, slope = np.empty_like(flat), np.empty_like(flat)

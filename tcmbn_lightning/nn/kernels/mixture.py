@@ -5,7 +5,8 @@ Events are the last axis of every array, and every inner loop runs over them.
 
 import numpy as np
 
-from tcmbn_lightning.nn.kernels.compiled import ONE, ZERO, Floats, f32, kernel
+from streamkit.arrays import Floats32
+from tcmbn_lightning.nn.kernels.compiled import ONE, ZERO, f32, kernel
 from tcmbn_lightning.nn.kernels.layers import exp_nonpositive, softmax_columns
 
 # A product of this many factors in [1/2, 1] cannot underflow, so one logarithm serves them all.
@@ -15,7 +16,7 @@ NEGLIGIBLE = 2.0**-24
 
 
 @kernel()
-def score(logits: Floats, bias: Floats, weights: Floats, y: Floats) -> tuple[Floats, Floats]:
+def score(logits: Floats32, bias: Floats32, weights: Floats32, y: Floats32) -> tuple[Floats32, Floats32]:
     """log p(y) and p(k | y). In place, `logits` [K, M, events] become μ, and `weights` [K, events] become π."""
     components, labels, events = logits.shape
     posterior = weights.copy()
@@ -44,7 +45,7 @@ def score(logits: Floats, bias: Floats, weights: Floats, y: Floats) -> tuple[Flo
 
 
 @kernel()
-def mixture_mean(means: Floats, weights: Floats) -> Floats:
+def mixture_mean(means: Floats32, weights: Floats32) -> Floats32:
     components, labels, events = means.shape
     mean = np.zeros((labels, events), f32)
     for k in range(components):
@@ -56,8 +57,8 @@ def mixture_mean(means: Floats, weights: Floats) -> Floats:
 
 @kernel()
 def _knowledge_loss(
-    mean: Floats, events: int, members: Floats, q: Floats, weight: float
-) -> tuple[float, Floats, Floats]:
+    mean: Floats32, events: int, members: Floats32, q: Floats32, weight: float
+) -> tuple[float, Floats32, Floats32]:
     """λ times Eq. 10, its gradient by the mean, and the size of that gradient for each event."""
     loss, excess, size = 0.0, members @ mean, np.zeros(mean.shape[1], f32)
     for group in range(len(q)):
@@ -70,13 +71,13 @@ def _knowledge_loss(
 
 @kernel()
 def differentiate(
-    logits: Floats,
-    bias: Floats,
-    weights: Floats,
-    y: Floats,
+    logits: Floats32,
+    bias: Floats32,
+    weights: Floats32,
+    y: Floats32,
     events: int,
-    knowledge: tuple[Floats, Floats, float],
-    grad_bias: Floats,
+    knowledge: tuple[Floats32, Floats32, float],
+    grad_bias: Floats32,
 ) -> tuple[float, np.ndarray]:
     """Eq. 11 over the first `events` columns, and which components have a gradient that is not negligible.
 

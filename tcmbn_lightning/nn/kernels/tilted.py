@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from streamkit.compiling import jit
-from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, ZERO, Floats, as_array, f32
+from streamkit.arrays import Floats32
+from streamkit.compiling import REORDERED, jit
+from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, ZERO, as_array, f32
 
 # With |a| and |b| within this, a factor is below e^40, and eight more cannot take a product of 1e150 past float64.
 LARGEST_LOGIT, FACTORS_A_CHECK, LARGE_PRODUCT = 20, 8, 1e150
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-@jit((MATRIX, MATRIX), **OPTIONS)
-def _log_partitions(odds: Floats, factors: Floats) -> Floats:
+@jit((MATRIX, MATRIX), **REORDERED)
+def _log_partitions(odds: Floats32, factors: Floats32) -> Floats32:
     """[events, M] and [M, K] → Σ_m log(1 + odds × factors), [events, K]."""
     labels, components = factors.shape
     sums, products = np.zeros((len(odds), components), f32), np.ones(components)
@@ -32,8 +32,8 @@ def _log_partitions(odds: Floats, factors: Floats) -> Floats:
     return sums
 
 
-@jit((MATRIX, MATRIX, MATRIX), **OPTIONS)
-def _weighted_means(odds: Floats, factors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+@jit((MATRIX, MATRIX, MATRIX), **REORDERED)
+def _weighted_means(odds: Floats32, factors: Floats32, weights: Floats32) -> tuple[Floats32, Floats32]:
     """weights[n, k] × μ[n, k, m], summed over components [events, M], and over events [M, K]."""
     by_event, by_component = np.empty_like(odds), np.zeros_like(factors)
     for n in range(len(odds)):

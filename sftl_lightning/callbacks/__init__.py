@@ -1,1 +1,0 @@
-"""What a run reports: scores, the online error, anomalies, and pictures."""

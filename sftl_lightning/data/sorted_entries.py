@@ -1,0 +1,66 @@
+"""Sorted entries in a temporary file, read back a chunk at a time, so that memory does not grow with the stream."""
+
+import bisect
+import hashlib
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sftl_lightning.stream.entries import Entries, Names, record_type
+from streamkit.tables.splits import Split
+
+
+def fingerprint_of(names: dict[str, Names], batches: Iterable[NDArray[np.void]]) -> str:
+    """Of sorted entries, whichever rows of a table they were."""
+    digests = {field: hashlib.sha256() for field in ("time", "split", "codes", "value")}
+    for records in batches:
+        for field, digest in digests.items():
+            digest.update(records[field].tobytes())
+    parts = [digest.hexdigest() for digest in digests.values()], [found.tolist() for found in names.values()]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+class SortedEntries:
+    def __init__(
+        self, names: dict[str, Names], batches: Iterable[NDArray[np.void]], time_unit: str, origin: str
+    ) -> None:
+        self.names, self.time_unit, self.origin = names, time_unit, origin
+        self._type = record_type(len(names))
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.split_sizes = np.zeros(len(Split), np.int64)
+        self.timestamps = 0
+        self.fingerprint = fingerprint_of(names, self._written(batches))
+
+    def _written(self, batches: Iterable[NDArray[np.void]]) -> Iterator[NDArray[np.void]]:
+        latest = -np.inf
+        for records in filter(len, batches):
+            self._file.write(records.tobytes())
+            self.split_sizes += np.bincount(records["split"], minlength=len(Split))
+            self.timestamps += int(np.count_nonzero(np.diff(records["time"], prepend=latest)))
+            latest = records["time"][-1]
+            yield records
+
+    def __len__(self) -> int:
+        return int(self.split_sizes.sum())
+
+    def read(self, start: int, stop: int) -> Entries:
+        self._file.seek(start * self._type.itemsize)
+        records = np.frombuffer(self._file.read((stop - start) * self._type.itemsize), self._type)
+        return Entries(self.names, records, self.time_unit, self.origin)
+
+    def timestamp_end(self, entry: int) -> int:
+        """The place after the last entry of this one's timestamp."""
+        entry = min(entry, len(self) - 1)
+        return bisect.bisect_right(range(len(self)), self._time(entry), entry, key=self._time)
+
+    def spans(self, start: int, size: int) -> Iterator[tuple[int, int]]:
+        """Runs of whole timestamps, each of at least `size` entries but the last."""
+        while start < len(self):
+            yield start, (start := self.timestamp_end(start + size - 1))
+
+    def _time(self, entry: int) -> float:
+        return self.read(entry, entry + 1).records["time"][0]

@@ -1,0 +1,1 @@
+"""What a tensor's `report.html` says."""

@@ -1,0 +1,1 @@
+"""A stream's state in the user's names and units: its entries, objects, scales and limits."""

@@ -1,0 +1,97 @@
+"""A tensor's entries, which every source becomes."""
+
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas.util import hash_array
+
+from streamkit.arrays import Floats, Indices
+from streamkit.errors import UserError
+from streamkit.tables.delimited import column_key
+from streamkit.tables.ids import plain_id
+from streamkit.tables.splits import Split
+
+Names = NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class TensorColumns:
+    modes: list[str]
+    time: str
+    value: str
+
+    def __post_init__(self) -> None:
+        if len({*map(column_key, self.names(True)), "split"}) < len(self.modes) + 3:
+            raise UserError(
+                f"The modes {self.modes}, the time {self.time!r} and the value {self.value!r} must be different "
+                "columns, and none may be called 'split'."
+            )
+
+    def names(self, with_value: bool) -> list[str]:
+        return [*self.modes, self.time, *([self.value] if with_value else [])]
+
+
+def record_type(modes: int) -> np.dtype:
+    """`row` counts the source's data rows from 0. `codes` gives each object's place in its mode's sorted names."""
+    return np.dtype([("row", "i8"), ("time", "f8"), ("split", "i1"), ("codes", "i4", modes), ("value", "f8")])
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Sorted by every field from `time` on, so that the source's row order cannot show even in rounding."""
+
+    names: dict[str, Names]
+    records: NDArray[np.void]
+    time_unit: str
+    origin: str
+    """The source, for messages."""
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Entries":
+        return replace(self, records=self.records[rows])
+
+    @property
+    def times(self) -> Floats:
+        return np.ascontiguousarray(self.records["time"])
+
+    @property
+    def values(self) -> Floats:
+        return np.ascontiguousarray(self.records["value"])
+
+    @property
+    def object_count(self) -> int:
+        """Of the whole source, of which these entries may be a part."""
+        return sum(map(len, self.names.values()))
+
+    def of_split(self, split: Split) -> "Entries":
+        return self[self.records["split"] == split]
+
+    def objects(self, mode: str) -> tuple[Names, Indices]:
+        """The mode's objects that occur here, and each entry's place among them."""
+        codes, places = np.unique(self.records["codes"][:, list(self.names).index(mode)], return_inverse=True)
+        return self.names[mode][codes], places
+
+    def series(self) -> NDArray[np.uint64]:
+        """For each entry, a checksum of its objects' names that is the same in every table."""
+        checksums = np.zeros(len(self), np.uint64)
+        for names, places in map(self.objects, sorted(self.names)):
+            checksums = hash_array(checksums ^ hash_array(names, categorize=False)[places])
+        return checksums
+
+    def name_row(self, entry: int) -> str:
+        return f"{self.origin}, data row {self.records['row'][entry] + 1}"
+
+
+def object_name(cell: object) -> str:
+    return plain_id(unicodedata.normalize("NFC", str(cell)).replace("\xa0", " ").strip())
+
+
+def median_gap(times: Floats) -> float:
+    """Between timestamps, or 1 where there is only one."""
+    gaps = np.diff(np.unique(times))
+    return float(np.median(gaps)) if len(gaps) else 1.0

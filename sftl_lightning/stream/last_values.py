@@ -1,0 +1,63 @@
+"""Each series' last value: the simplest forecast, which SFTL's are set beside."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sftl_lightning.stream.entries import Entries
+from streamkit.arrays import Floats, Indices
+
+FEWEST_TO_THIN, MOST_PARTS = 2**16, 1000
+
+
+class Readings(NamedTuple):
+    """In the order that they were learned."""
+
+    series: Indices
+    times: Floats
+    values: Floats
+
+    @classmethod
+    def of(cls, entries: Entries) -> "Readings":
+        return cls(entries.series().view(np.int64), entries.times, entries.values)
+
+    def rows(self, chosen: np.ndarray) -> "Readings":
+        return Readings(*(column[chosen] for column in self))
+
+
+NO_READINGS = Readings(np.empty(0, np.int64), np.empty(0), np.empty(0))
+
+
+class LastValues:
+    """All the readings at each series' latest time. Older ones are dropped now and then, so that adding is quick."""
+
+    def __init__(self, latest: Readings = NO_READINGS) -> None:
+        self._parts, self.size = [latest], len(latest.times)
+
+    def add(self, readings: Readings) -> None:
+        self._parts = [*self._parts, readings]
+        self.size += len(readings.times)
+        if (
+            self.size > max(2 * len(self._parts[0].times), FEWEST_TO_THIN)
+            or len(self._parts) > MOST_PARTS + self.size // MOST_PARTS
+        ):
+            self.latest()
+
+    def latest(self) -> Readings:
+        if len(self._parts) > 1:
+            readings = _joined(*self._parts)
+            last_times = pd.Series(readings.times).groupby(readings.series, sort=False).transform("max")
+            self._parts = [readings.rows(readings.times == last_times.to_numpy())]
+            self.size = len(self._parts[0].times)
+        return self._parts[0]
+
+    def forecasts(self, later: Readings) -> Floats:
+        """For each later reading, the mean of its series' values at its previous time, or NaN where it had none."""
+        series, times, values = _joined(self.latest(), later)
+        previous = pd.Series(values).groupby([series, times]).mean().groupby(level=0).shift()
+        return previous.reindex(pd.MultiIndex.from_arrays([later.series, later.times])).to_numpy()
+
+
+def _joined(*parts: Readings) -> Readings:
+    return Readings(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,41 @@
+"""An update that fails part way leaves the stream as it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from sftl_lightning.stream.decomposition import Decomposition
+from sftl_lightning.stream.entries import Entries
+
+
+@contextmanager
+def all_or_nothing(state: Decomposition, entries: Entries) -> Iterator[None]:
+    """Keeps a copy of only what learning these entries can overwrite, so its cost does not grow with the stream."""
+    posterior, scaling, form = state.posterior, state.scaling, state.posterior.form
+    found = [state.objects.find(n, entries.names[mode].tolist()) for n, mode in enumerate(state.columns.modes)]
+    known = (numbers := np.concatenate(found))[numbers >= 0]
+    places: list[tuple[np.ndarray, Any]] = [(column, known) for column in posterior.objects]
+    places += [(array, ...) for core in (form.first, form.second) for array in (core.unfolded, core.evidence)]
+    places.append((posterior.noise, ...))
+    cells = [array[rows].copy() for array, rows in places]
+    # The history and the timeline only gain rows, past the counts that these attributes hold.
+    attributes = [
+        (own, dict(own)) for own in map(vars, (state, posterior, state.intervals, state.online, state.last_values))
+    ]
+    attributes.append((scaling.waiting, dict(scaling.waiting)))
+    growing: list[dict[str, Any]] = [*state.objects.numbers, scaling.of_objects]
+    counts = list(map(len, growing))
+    try:
+        yield
+    except BaseException:
+        for (array, rows), before in zip(places, cells, strict=True):
+            array[rows] = before
+        for own, values in attributes:
+            own.clear()
+            own.update(values)
+        for names, count in zip(growing, counts, strict=True):
+            while len(names) > count:
+                names.popitem()
+        raise

@@ -1,0 +1,157 @@
+"""All that a tensor's run does beside SFTL's steps."""
+
+import time
+import warnings
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from rich.table import Table
+
+from sftl_lightning.data.module import TensorData
+from sftl_lightning.data.queries import ADDED, answer_queries
+from sftl_lightning.inference.warm_up import compile_loops
+from sftl_lightning.report.last_value import LastValueComparison
+from sftl_lightning.report.sections import score_frame, tensor_report
+from sftl_lightning.stream.decomposition import HISTORY_FULL, Decomposition
+from sftl_lightning.stream.entries import TensorColumns
+from sftl_lightning.stream.limits import check_new_stream
+from sftl_lightning.training.anomalies import Anomalies
+from sftl_lightning.training.chosen_settings import ChosenSettings
+from sftl_lightning.training.model import SFTL
+from sftl_lightning.training.one_pass import OnePass
+from sftl_lightning.training.online_curve import OnlineCurve
+from sftl_lightning.training.scoring import Scoring
+from sftl_lightning.training.trajectories import Trajectories
+from sftl_lightning.tuning.start import FEWEST_ENTRIES, HEAD_FACTOR, new_stream
+from streamkit.console import console_table
+from streamkit.errors import UserError, require
+from streamkit.report.page import Report
+from streamkit.runs.progress import show
+from streamkit.runs.run_folder import RunFolder
+from streamkit.runs.task import Task
+from streamkit.storage.checkpoints import global_seed
+from streamkit.tables.overwriting import require_no_data
+from streamkit.tables.splits import Split
+
+
+class TensorTask(Task[SFTL, TensorData], serves=SFTL):
+    def __init__(self, model: SFTL) -> None:
+        super().__init__(model)
+        self._pass, self._last_value, self._tuning_seconds = OnePass(), LastValueComparison(), 0.0
+
+    def callbacks(self) -> list[Callback]:
+        recording = ChosenSettings(), Scoring(), OnlineCurve(), Anomalies(), Trajectories()
+        return [Beginning(), *recording, self._last_value, self._pass]
+
+    def preview(self, checkpoint: dict[str, Any], stage: str) -> None:
+        if stage != "fit" and not self._is_own_table(checkpoint):
+            latest = float(checkpoint["stream"]["intervals"]["timeline"]["times"][-1])
+            split = Split.TEST if stage == "test" else Split.VAL
+            if count := sum(int((own.of_split(split).times <= latest).sum()) for own in self.data.chunks()):
+                self.notes.append(
+                    f"this is not the stream's own table: {count:,} scored entries lie in its past, and any that it "
+                    "has learned are not left out"
+                )
+
+    def set_up(self, stage: str) -> None:
+        if self.trainer.world_size > 1:
+            # DDP refuses a module without weights.
+            self.model.unused, self.model.strict_loading = torch.nn.Parameter(torch.zeros(())), False
+            warnings.filterwarnings("ignore", message="It is recommended to use .*sync_dist")
+        for by_design in (".*configure_optimizers. returned .None", "Total length of .list. across ranks is zero"):
+            warnings.filterwarnings("ignore", message=by_design)
+        self.model.given.check_for(self.data.columns.modes)
+        for name, most in {"min_epochs": 1, "min_steps": 0}.items():
+            asked = getattr(self.trainer, name)
+            require((asked or 0) <= most, f"--trainer.{name}", asked, "left out, since SFTL reads its data once")
+        for name in ("max_epochs", "max_steps", "limit_train_batches") if stage == "fit" else ():
+            require(getattr(self.trainer, name) != 0, f"--trainer.{name}", 0, "above 0, or nothing is learned")
+
+    def begin(self) -> None:
+        given, data = self.model.given, self.data
+        head, entries = data.head(HEAD_FACTOR * given.tuning_entries), int(data.entries.split_sizes[Split.TRAIN])
+        check_new_stream(given, head, entries, data.chunks())
+        compile_loops()
+        if given.tuning_passes and entries >= FEWEST_ENTRIES:
+            show(self.trainer, f"Tuning, which re-reads up to {given.tuning_entries:,} entries from the start.")
+        started = time.perf_counter()
+        self.model.begun = new_stream(given, data.columns, head, global_seed(), self.trainer.world_size > 1)
+        self._tuning_seconds = time.perf_counter() - started
+        self._make_room()
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        super().save(checkpoint)
+        checkpoint["state_dict"], checkpoint["stream"] = {}, self.model.state.state_dict()
+        checkpoint["data"] = {"fingerprint": self.data.fingerprint(), "position": self.model.position}
+
+    def restore(self, checkpoint: dict[str, Any], stage: str | None) -> None:
+        super().restore(checkpoint, stage)
+        state = self.model.begun = Decomposition.from_state_dict(checkpoint["stream"])
+        if stage != "fit":
+            return
+        if state.settings.keep_history and not self.model.given.keep_history:
+            state.forget_history()
+        same = self._is_own_table(checkpoint)
+        self.model.position = self.data.start = checkpoint["data"]["position"] if same else 0
+        # The data's position says where to go on, so Lightning starts its loop afresh.
+        checkpoint.pop("loops", None)
+        if not same:
+            checkpoint["callbacks"] = {}
+        # The data is refused now, if any step of it would be.
+        for entries in self.data.chunks():
+            state.check(entries, to_learn=True)
+            if len(entries) and entries.times[-1] >= state.latest.time:
+                break
+        self._make_room()
+
+    def fit_figures(self) -> dict[str, float]:
+        seconds = self._pass.seconds
+        return {
+            "fit/seconds": self._tuning_seconds + seconds,
+            "fit/tuning_seconds": self._tuning_seconds,
+            "train/entries_per_second": self._pass.entries_learned / seconds if seconds else 0.0,
+            **{name: float(score) for name, score in self.trainer.callback_metrics.items()},
+        }
+
+    def splits_to_score(self) -> list[str]:
+        present = [split for split in (Split.VAL, Split.TEST) if self.data.entries.split_sizes[split]]
+        return [split.name.lower() for split in present] if self.model.state.settings.keep_history else []
+
+    def score_table(self, metrics: Mapping[str, Any], split: str) -> Table:
+        return console_table(score_frame(metrics), "#.4g")
+
+    def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
+        return tensor_report(run, metrics, self._last_value.compare(self.data.entries))
+
+    def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
+        if options["top_k"] is not None:
+            raise UserError("--top_k is for events. A tensor answers each query with one value.")
+        state, asked = Decomposition.from_state_dict(checkpoint["stream"]), self.data.hparams
+        if not asked["path"] or asked["path"].endswith(".npy"):
+            raise UserError(f"Give --data.path: a table of queries, with {', '.join(state.columns.names(False))}.")
+        columns = TensorColumns(asked["modes"], asked["time"], asked["value"])
+        require_no_data(output, state.columns.names(with_value=True), ADDED)
+        return answer_queries(state, Path(asked["path"]), columns, asked["time_format"], output)
+
+    def _is_own_table(self, checkpoint: dict[str, Any]) -> bool:
+        return checkpoint.get("data", {}).get("fingerprint") == self.data.fingerprint()
+
+    def _make_room(self) -> None:
+        state, data, steps = self.model.state, self.data, self.trainer.max_steps
+        chunks = islice(data.chunks(), steps if steps > 0 else None)
+        if not state.has_room(data.head(1), len(data.entries) - data.start, chunks):
+            show(self.trainer, HISTORY_FULL)
+            self.notes.append(HISTORY_FULL)
+            state.forget_history()
+
+
+class Beginning(Callback):
+    """Starts a stream unless a checkpoint has brought one, which `set_up` is too early to know."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if not pl_module.begun:
+            pl_module.task.begin()

@@ -1,0 +1,23 @@
+"""Names for the kinds of arrays that all packages pass around, and the index arithmetic of ragged ones."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Floats32 = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+def offsets_of(sizes: NDArray[np.integer | np.bool_]) -> Indices:
+    """Where each of these parts starts when they are laid end to end, and where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Indices, sizes: Indices) -> Indices:
+    """So many numbers from each start, end to end."""
+    numbers = (starts + sizes - sizes.cumsum()).repeat(sizes)
+    numbers += np.arange(len(numbers))
+    return numbers

@@ -1,1 +1,0 @@
-"""The callbacks that every event model brings with it."""

@@ -1,0 +1,246 @@
+"""The DataModule over any table of events, and the base of each named data set's."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkit.console import left_out_lines, with_details
+from streamkit.errors import UserError, require
+from streamkit.runs.task import StreamData
+from streamkit.storage.checkpoints import global_seed
+from streamkit.storage.data_folder import absolute, data_folder
+from streamkit.tables.delimited import column_key
+from streamkit.tables.formats import Frame
+from streamkit.tables.read import column_names
+from streamkit.tables.splits import Split
+from streamkit.tables.times import shown_times
+from tcmbn_lightning.data.dataset import Dataset, to_predict_from, with_common_labels, with_labels_of
+from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.groups import choose_q
+from tcmbn_lightning.data.loading import load_log
+from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.features.batches import Batches
+from tcmbn_lightning.features.loader import Loader
+from tcmbn_lightning.features.windows import Windows, windows_of
+from tcmbn_lightning.sources.resolution import read_resolution
+from tcmbn_lightning.sources.source import Reading, Source
+
+STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
+MAX_WINDOW, MAX_STEP_CELLS = 100_000, 2**27
+SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
+
+
+class EventsData(StreamData):
+    """Event sequences from a table of who, when and what, or from a researcher's train, dev and test files.
+
+    Args:
+        path: A table (CSV, TSV, Parquet or JSON Lines), a folder or glob of them, or a named data set's raw files.
+            From Python, also a pandas or polars frame.
+        entity: The column that says whose event a row is.
+        time: The column of dates or numbers.
+        labels: The column of labels, or several as in [action, coin]. Left open, it is `label`.
+        label_separator: What stands between several labels in one cell, or 'none': for all label columns, or by
+            column. Needed only where that is unclear.
+        resolution: Round times down, so that the rows of a period are one event: day, week, month, 6h, or a number.
+        split_by: 'entity', 'time', a column of train, val and test, or 'test' to score everything. Left open, a
+            column called split is used if there is one, or else the entity.
+        batch_size: Sequences in a training step. None sizes the steps from the data.
+        q: How many labels of a group each event holds: one number for all groups, or a number by group.
+            Without it, a group counts where 95% of training events agree.
+        split_seed: Seeds the split by entity.
+        time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
+        min_label_count: Leave out labels that are in fewer events than this.
+        max_labels: Keep only this many labels, the most frequent. 0 keeps all, as do most sources when it is open.
+        max_entities: Keep only a fixed sample of this many. 0 keeps all, as do most sources when it is open.
+        window: The most events that a model reads at once. A longer sequence is read in overlapping windows.
+        cache: Keep what was read from large files in the user's cache folder.
+    """
+
+    source: Source | None = None
+
+    def __init__(
+        self,
+        path: str | os.PathLike | Frame | None = None,
+        batch_size: int | None = 8,
+        q: int | dict[str, int] | None = None,
+        split_seed: int = 0,
+        time_format: str | None = None,
+        entity: str = "entity",
+        time: str = "time",
+        labels: str | list[str] | None = None,
+        label_separator: str | dict[str, str] | None = None,
+        resolution: float | str | None = None,
+        split_by: str | None = None,
+        min_label_count: int = 1,
+        max_labels: int | None = None,
+        max_entities: int | None = None,
+        window: int = 1024,
+        cache: bool = True,
+    ) -> None:
+        super().__init__()
+        require(batch_size is None or batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
+        require(2 <= window <= MAX_WINDOW, "--data.window", window, f"from 2 to {MAX_WINDOW:,}")
+        self.save_hyperparameters(ignore="path", logger=False)
+        for name in ("min_label_count", "max_labels", "max_entities"):
+            require((self.hparams[name] or 0) >= 0, f"--data.{name}", self.hparams[name], "0 or more")
+        if resolution is not None:
+            read_resolution(resolution)
+        is_path = isinstance(path, str | os.PathLike | None)
+        require(
+            is_path or hasattr(path, "__arrow_c_stream__"),
+            "path",
+            type(path),
+            "a path, or a data frame that is not lazy",
+        )
+        own = {"path": absolute(path) if is_path else None, "split_by": split_by and column_key(split_by)}  # type: ignore[arg-type]
+        self.hparams.update(own, labels=column_names(labels or []) or None)
+        settings = {name: self.hparams[name] for name in signature(Reading).parameters if name != "frame"}
+        self.reading, self.window = Reading(**settings, frame=None if is_path else path), window  # type: ignore[arg-type]
+        self._served: Dataset | None = None
+
+    @cached_property
+    def log(self) -> EventLog:
+        return load_log(self.reading, self.source, self.hparams["cache"])
+
+    @cached_property
+    def _own(self) -> Dataset:
+        most = self.log.provenance.setting("max_labels", self.hparams["max_labels"])
+        return with_common_labels(self.log, self.hparams["min_label_count"], most)
+
+    @property
+    def dataset(self) -> Dataset:
+        """What the loaders serve: the table's own, from `setup` until `serve` or `use_labels_of` gives another."""
+        return self._served or self._own
+
+    @property
+    def events(self) -> Events:
+        return self.dataset.events
+
+    @property
+    def schema(self) -> Schema:
+        return self.dataset.schema
+
+    @property
+    def edition(self) -> str:
+        return self.log.provenance.edition
+
+    def setup(self, stage: str) -> None:
+        self.serve(self._own if stage in ("validate", "test") else self._with_q(self._own))
+        for split in SPLITS_NEEDED.get(stage, ()):
+            if not self.has_examples(split):
+                raise UserError(
+                    f"{self.log.provenance.origin} has no {split.name.lower()} events to predict. Give more events, "
+                    f"another --data.split_by, or mark some rows {split.name.lower()} in a split column."
+                )
+        if stage == "fit":
+            self._check_step_size()
+
+    def serve(self, dataset: Dataset) -> None:
+        self._served = dataset
+
+    def use_labels_of(self, trained: Schema, training: bool = False) -> None:
+        """Number the labels as a trained model does, and make the features that it reads."""
+        dataset = with_labels_of(trained, self.log, self._own, training)
+        self.serve(self._with_q(dataset) if training else dataset)
+
+    def histories(self, trained: Schema) -> Dataset:
+        """All the events of every entity, for a trained model to predict from. It needs no `setup`."""
+        return to_predict_from(load_log(self.reading, self.source, self.hparams["cache"], to_predict=True), trained)
+
+    def has_examples(self, split: Split) -> bool:
+        return len(self.events.predicted(split)) > 0
+
+    def batches(self, split: Split) -> Batches:
+        """Those that are scored have the counts too, for the baseline."""
+        schema = self.schema
+        schema = schema if split == Split.TRAIN else replace(schema, features=(*schema.features, "counts"))
+        return Batches(self.events, self.dataset.examples(split), schema, self.window)
+
+    def batch_size(self, windows: Windows) -> int:
+        """Left open, it gives an epoch about thirty steps, where these are neither tiny nor large."""
+        examples = windows.bounds[-1]
+        events = min(np.clip(examples / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / len(self.schema.labels))
+        return self.hparams["batch_size"] or max(1, round(events * len(windows.starts) / max(examples, 1)))
+
+    def step_events(self) -> tuple[int, int]:
+        """How many events a training step usually reads, and how many its longest window does."""
+        windows = windows_of(self.events, self.dataset.examples(Split.TRAIN), self.window)
+        lengths = windows.lengths + 1
+        return round(lengths.sum() * min(self.batch_size(windows) / max(len(lengths), 1), 1)), lengths.max(initial=0)
+
+    def train_dataloader(self) -> Loader:
+        return self._loader(Split.TRAIN)
+
+    def val_dataloader(self) -> Loader:
+        return self._loader(Split.VAL)
+
+    def test_dataloader(self) -> Loader:
+        return self._loader(Split.TEST)
+
+    def batch_counts(self, splits: list[Split]) -> dict[str, int]:
+        return {split.name.lower(): len(self._loader(split)) for split in splits if self.has_examples(split)}
+
+    def counts(self) -> dict[str, int]:
+        return {
+            "data/sequences": len(self.events.entities),
+            "data/events": len(self.events.times),
+            "data/labels": len(self.schema.labels),
+        }
+
+    def fingerprint(self) -> str:
+        return f"{self.events.fingerprint()} {self.schema}"
+
+    def settled(self) -> dict[str, Any]:
+        return {"label_separator": self.log.provenance.setting("label_separator", self.reading.label_separator)}
+
+    def paths(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
+        return [*super().paths(checkpoint), data_folder(must_exist=False) / self.source.name if self.source else None]
+
+    def sizes(self) -> str:
+        return ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
+
+    def describe(self) -> list[str]:
+        dataset, events, unit = self.dataset, self.events, self.log.schema.time_unit
+        entities = {split.name.lower(): len(np.unique(dataset.examples(split).entities)) for split in Split}
+        first, last = shown_times([events.times.min(), events.times.max()], unit)
+        lines = [self.sizes(), f"times from {first} to {last}, in {unit}"]
+        lines.append("sequences by split: " + ", ".join(f"{count:,} {split}" for split, count in entities.items()))
+        if long := np.count_nonzero(events.lengths > self.window):
+            lines.append(
+                f"{long:,} sequences of over {self.window:,} events are read in overlapping windows (--data.window)"
+            )
+        if self.schema.q:
+            lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
+        lines += left_out_lines(dataset.left_out)
+        if dataset.not_scored:
+            lines.append(f"not scored: {dataset.not_scored:,} events that the model was trained or chosen on")
+        return with_details(
+            f"Data: {self.edition}, from {dataset.provenance.origin}", *lines, *dataset.provenance.notes
+        )
+
+    def _with_q(self, dataset: Dataset) -> Dataset:
+        """A trained model's q stays, where the settings and the data choose none."""
+        schema = dataset.schema
+        kept = {group: q for group, q in schema.q.items() if group in schema.group_names}
+        return replace(dataset, schema=replace(schema, q=kept | choose_q(dataset.events, schema, self.hparams["q"])))
+
+    def _check_step_size(self) -> None:
+        (usual, longest), labels = self.step_events(), len(self.schema.labels)
+        if (events := max(usual, longest)) * labels > MAX_STEP_CELLS:
+            setting = "--data.window" if longest * labels > MAX_STEP_CELLS else "--data.batch_size"
+            raise UserError(
+                f"A step would hold {events:,} events × {labels:,} labels, and the limit is {MAX_STEP_CELLS:,}. "
+                f"Lower {setting}, or --data.max_labels."
+            )
+
+    def _loader(self, split: Split) -> Loader:
+        batches, trainer = self.batches(split), self.trainer
+        size = self.batch_size(batches.windows) if split == Split.TRAIN else None
+        process = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        return Loader(batches, size, lambda: [global_seed(), trainer.current_epoch if trainer else 0], *process)

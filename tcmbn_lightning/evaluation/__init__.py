@@ -1,0 +1,1 @@
+"""Scores, beside the baselines', and the callbacks that log them."""

@@ -1,0 +1,95 @@
+"""What a network gets: sparse tensors, by name."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from streamkit.arrays import Indices
+from streamkit.errors import UserError
+
+
+class Sparse(NamedTuple):
+    """A matrix of [rows, labels], as its cells that are not 0."""
+
+    rows: Tensor
+    labels: Tensor
+    values: Tensor
+    shape: tuple[int, int]
+
+    def dense(self) -> Tensor:
+        return self.values.new_zeros(self.shape).index_put_((self.rows, self.labels), self.values)
+
+
+class Sequences(NamedTuple):
+    """The events of each window, end to end with no padding. Window w is rows `offsets[w]` to `offsets[w + 1]`."""
+
+    times: Tensor
+    """[rows], since the window's first event."""
+    labels: Sparse
+    offsets: Indices
+    """They stay on the host, which plans by them."""
+    latest: Tensor | None
+    """The row of each example's latest event, or None where every row is one."""
+
+    def of_examples(self, rows: Tensor) -> Tensor:
+        return rows if self.latest is None else rows[self.latest]
+
+
+class Counts(NamedTuple):
+    """Since the entity's first event."""
+
+    events: Tensor
+    """[examples]"""
+    labels: Sparse
+    """[examples, labels]: how many of those held each. Its cells are the pairs of an example and a label it has had."""
+
+
+class Habits(NamedTuple):
+    of_entities: Tensor
+    """[examples, ENTITY_FEATURES]"""
+    of_pairs: Tensor
+    """[pairs, PAIR_FEATURES], for the cells of the counts."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some examples' targets, and the features that the schema asks for."""
+
+    next_labels: Sparse
+    gaps: Tensor
+    """[examples]: the time to the next event."""
+    features: dict[str, Any]
+    events: int
+    """Those that are predicted, and their sequences' first."""
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """[examples, labels], multi-hot."""
+        return self.next_labels.dense()
+
+    @property
+    def sequences(self) -> Sequences:
+        return self._feature("sequences")
+
+    @property
+    def counts(self) -> Counts:
+        return self._feature("counts")
+
+    @property
+    def habits(self) -> Habits:
+        return self._feature("habits")
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        if self.gaps.device == device:
+            return self
+        parts = self.next_labels, self.gaps, self.features, self.events
+        return Batch(*apply_to_collection(parts, Tensor, Tensor.to, device, non_blocking=non_blocking))
+
+    def _feature(self, name: str) -> Any:
+        if name not in self.features:
+            raise UserError(f"The batch has no {name}. Call data.use_labels_of(model.schema) before taking batches.")
+        return self.features[name]

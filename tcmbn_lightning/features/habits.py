@@ -1,0 +1,186 @@
+"""TCMBNPlus's features: an entity's pace, and how often and how lately it has had each label.
+
+Times are in median gaps. The constants only bring each feature near the range from -1 to 1.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba import f4, f8, from_dtype
+from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import NDArray
+
+from streamkit.arrays import Floats, Floats32, Indices
+from streamkit.compiling import jit
+from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.examples import Examples
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.features.batch import Habits
+from tcmbn_lightning.features.tally import (
+    IDS,
+    INDICES,
+    MEMORY,
+    QUICK_DECAY,
+    QUICK_FADED,
+    ROWS,
+    SLOW_DECAY,
+    SLOW_FADED,
+    Tallies,
+)
+
+# Stored weights have these orders, so a new feature goes last.
+ENTITY_FEATURES = (
+    *("events", "inverse_events", "age", "last_gap", "second_last_gap", "mean_gap", "slow_pace", "quick_pace"),
+    *("last_size", "mean_size", "labels_seen", "labels_just_new", "likeness_of_last_two", "precedents"),
+)
+PAIR_FEATURES = (
+    *("share", "slow_share", "quick_share", "in_last", "recency", "seen", "group_share", "in_second_last"),
+    *("in_third_last", "count", "events_ago", "time_ago", "age", "rate", "only_once", "interval_events"),
+    *("interval", "mean_interval", "overdue", "followed"),
+)
+ENTITY, PAIR = (np.dtype([(name, "f4") for name in names]) for names in (ENTITY_FEATURES, PAIR_FEATURES))
+# What followed events like the latest one is sought among this many, the older counting less.
+PRECEDENTS = 64
+PRECEDENT_WEIGHTS = 0.95 ** np.arange(PRECEDENTS)
+# It keeps the logarithm of no time at all finite.
+INSTANT = 0.01
+RAREST = 1e-4
+
+TIMES, OUTPUTS = f8[::1], [from_dtype(own)[::1] for own in (ENTITY, PAIR)]
+inlined = jit(error_model="numpy", inline="always")
+
+
+class Scales(NamedTuple):
+    rates: Floats32
+    """Strictly between 0 and 1."""
+    groups: Indices
+    """Each label's, as a number."""
+    gap: float
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Scales":
+        groups = np.unique(np.array(schema.groups, str), return_inverse=True)[1]
+        return cls(np.array(schema.rates, np.float32).clip(RAREST, 1 - RAREST), groups, schema.training_gap)
+
+
+def habits_of(events: Events, examples: Examples, tallies: Tallies, scales: Scales) -> Habits:
+    of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(tallies.rows), PAIR)
+    past = events.times, events.label_starts, events.label_ids
+    _describe(events.starts[examples.entities], examples.as_of, *tallies, *past, *scales, of_entities, of_pairs)
+    return Habits(*(torch.from_numpy(structured_to_unstructured(own)) for own in (of_entities, of_pairs)))
+
+
+@inlined
+def _log(value: float) -> float:
+    return np.log(np.float32(value))
+
+
+@inlined
+def _log_odds(count: float, total: float, rate: float) -> float:
+    """Of a share smoothed towards the rate, against the rate's own."""
+    return _log((count + rate) * (1 - rate) / ((max(total - count, 0) + 1 - rate) * rate)) / 2
+
+
+@inlined
+def _log_gap(times: Floats, origin: int, event: int, gap: float) -> float:
+    return np.log((times[event] - times[event - 1]) / gap + INSTANT**2) if event > origin else 0.0
+
+
+@inlined
+def _precedents(
+    origin: int, event: int, starts: Indices, ids: NDArray[np.int32], held_by: Indices, followed: Floats
+) -> tuple[float, float]:
+    """Add up what followed earlier events, by their likeness to this one. Gives their weight, and the last likeness."""
+    size, total, likeness = starts[event + 1] - starts[event], 0.0, 0.0
+    for row in range(starts[event], starts[event + 1]):
+        held_by[ids[row]] = event
+    for earlier in range(max(origin, event - PRECEDENTS), event):
+        common = 0
+        for row in range(starts[earlier], starts[earlier + 1]):
+            common += held_by[ids[row]] == event
+        likeness = common / max(size + starts[earlier + 1] - starts[earlier] - common, 1)
+        if common:
+            weight = likeness**3 * PRECEDENT_WEIGHTS[event - 1 - earlier]
+            total += weight
+            for row in range(starts[earlier + 1], starts[earlier + 2]):
+                followed[ids[row]] += weight
+    return total, likeness
+
+
+@inlined
+def _describe_pair(
+    out: Any, own: Any, event: int, so_far: int, now: float, times: Floats, gap: float, rate: float
+) -> None:
+    """From one row of the tally."""
+    count, first, last, second_last = own["count"], own["first"], own["last"], own["second_last"]
+    ago, since, age = event - last, (now - times[last]) / gap, (now - times[first]) / gap
+    faded, whole = min(ago, MEMORY), min(so_far, MEMORY)
+    out["share"] = _log_odds(count, so_far, rate)
+    out["slow_share"] = _log_odds(
+        own["slow_count"] * SLOW_FADED[faded], (1 - SLOW_FADED[whole]) / (1 - SLOW_DECAY), rate
+    )
+    out["quick_share"] = _log_odds(
+        own["quick_count"] * QUICK_FADED[faded], (1 - QUICK_FADED[whole]) / (1 - QUICK_DECAY), rate
+    )
+    out["in_last"], out["in_second_last"] = ago == 0, event - 1 in (last, second_last)
+    out["in_third_last"] = event - 2 in (last, second_last, own["third_last"])
+    out["seen"], out["only_once"], out["count"] = 1, count == 1, _log(count) / 2
+    out["recency"], out["events_ago"], out["time_ago"] = 1 / (1 + ago), _log(1 + ago) / 2, _log(since + INSTANT) / 4
+    out["age"], out["rate"] = _log(1 + age) / 2 - 1, _log(rate / (1 - rate)) / 3
+    if count > 1:
+        interval = (times[last] - times[second_last]) / gap
+        out["interval_events"], out["interval"] = _log(last - second_last) / 2, _log(interval + INSTANT) / 3
+        out["mean_interval"] = _log((times[last] - times[first]) / gap / (count - 1) + INSTANT) / 3
+        out["overdue"] = min(since / interval, 3)
+
+
+@jit((INDICES, TIMES, INDICES, INDICES, ROWS, TIMES, INDICES, IDS, f4[::1], INDICES, f8, *OUTPUTS), error_model="numpy")
+def _describe(
+    origins: Indices,
+    as_of: Floats,
+    latest: Indices,
+    offsets: Indices,
+    tallies: np.ndarray,
+    times: Floats,
+    starts: Indices,
+    ids: NDArray[np.int32],
+    rates: Floats32,
+    groups: Indices,
+    gap: float,
+    of_entities: np.ndarray,
+    of_pairs: np.ndarray,
+) -> None:
+    held_by, followed, group_counts = np.full(len(rates), -1), np.zeros(len(rates)), np.zeros(len(rates), np.int64)
+    unpaced, slow_pace, quick_pace = 0, 0.0, 0.0
+    for example, event in enumerate(latest):
+        origin, now, out = origins[example], as_of[example], of_entities[example]
+        start = max(origin, event - MEMORY)
+        if not start < unpaced <= event + 1:
+            unpaced, slow_pace, quick_pace = start, 0.0, 0.0
+        for paced in range(unpaced, event + 1):
+            log_gap, whole = _log_gap(times, origin, paced, gap), min(paced - origin + 1, MEMORY)
+            slow_pace += (log_gap - slow_pace) * (1 - SLOW_DECAY) / (1 - SLOW_FADED[whole])
+            quick_pace += (log_gap - quick_pace) * (1 - QUICK_DECAY) / (1 - QUICK_FADED[whole])
+        unpaced, so_far, age, just_new = event + 1, event - origin + 1, 1 + (now - times[origin]) / gap, 0
+        precedents, likeness = _precedents(origin, event, starts, ids, held_by, followed)
+        pairs = range(offsets[example], offsets[example + 1])
+        for pair in pairs:
+            group_counts[groups[tallies[pair]["label"]]] += tallies[pair]["count"]
+            just_new += tallies[pair]["first"] == event
+        for pair in pairs:
+            label, count = tallies[pair]["label"], tallies[pair]["count"]
+            _describe_pair(of_pairs[pair], tallies[pair], event, so_far, now, times, gap, rates[label])
+            of_pairs[pair]["group_share"] = 2 * count / group_counts[groups[label]]
+            of_pairs[pair]["followed"] = 2 * (followed[label] - precedents * count / so_far) / (precedents + 0.5)
+        for pair in pairs:
+            followed[tallies[pair]["label"]] = group_counts[groups[tallies[pair]["label"]]] = 0
+
+        out["events"], out["inverse_events"], out["age"] = _log(so_far) / 2 - 1, 1 / so_far, _log(age) / 2 - 1
+        out["last_gap"] = _log_gap(times, origin, event, gap) / 2
+        out["second_last_gap"] = _log_gap(times, origin, event - 1, gap) / 2
+        out["mean_gap"], out["slow_pace"], out["quick_pace"] = _log(age / so_far) / 2, slow_pace / 2, quick_pace / 2
+        out["last_size"] = _log(1 + starts[event + 1] - starts[event]) - 1
+        out["mean_size"] = _log(1 + (starts[event + 1] - starts[origin]) / so_far) - 1
+        out["labels_seen"], out["labels_just_new"] = _log(1 + len(pairs)) - 1.5, _log(1 + just_new)
+        out["likeness_of_last_two"], out["precedents"] = likeness, _log(1 + precedents)

@@ -1,0 +1,51 @@
+"""Which files a table is read from, and by which reader."""
+
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from streamkit.errors import UserError, require
+from streamkit.tables.find import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
+from streamkit.tables.formats import FRAME
+from tcmbn_lightning.sources.any_table import NAME_THE_COLUMNS, read_any_table
+from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
+from tcmbn_lightning.sources.simulator import Shape, simulated_table
+from tcmbn_lightning.sources.source import Reading, Source
+from tcmbn_lightning.sources.tpp_formats import read_sequences, sequence_files
+
+
+def files_of(reading: Reading, source: Source | None) -> list[Path]:
+    """There are none for a frame, or for events that are made up."""
+    if reading.is_given:
+        return find_files(Path(reading.path)) if reading.path else []
+    if source is None or _names_columns(reading, source):
+        raise UserError(f"This config needs --data.path: a table of who, when and what.\n{NAME_THE_COLUMNS}")
+    return find_files(path) if (path := source.default_path()) else []
+
+
+def read_rows(db: DuckDBPyConnection, files: list[Path], reading: Reading, source: Source | None) -> PlainTable:
+    provenance, split = Provenance("frame", FRAME), reading.split_column
+    if source and not (files or reading.is_given):
+        if isinstance(source.stand_in, Shape):
+            return simulated_table(db, source.stand_in, source.name)
+        if callable(source.stand_in):
+            return source.stand_in(db)
+    if files:
+        if source and not _names_columns(reading, source) and not split and (table := source.read(db, files, reading)):
+            return table
+        path = Path(reading.path or common_path(files))
+        provenance = Provenance(stem_of(path if path.exists() else common_path(files)), str(path))
+        sequences = sequence_files(files)
+        files = sequences or [file for file in files if kind_of(file) not in PICKLE]
+        if path.is_dir() and (unread := sorted(set(visible_files(path)) - set(files))):
+            provenance.notes.append(f"{len(unread):,} other files are not read as events, such as {unread[0].name}")
+        if sequences:
+            require(not split, "--data.split_by", split, "entity, time or test for these files")
+            return read_sequences(db, sequences, provenance)
+    fix = NAME_THE_COLUMNS + (f"\nThe data set's own files are {source.files}." if source else "")
+    return read_any_table(db, files if reading.frame is None else reading.frame, provenance, reading, fix)
+
+
+def _names_columns(reading: Reading, source: Source) -> bool:
+    """Then the files are read as any table is, whatever their layout."""
+    return (reading.entity, reading.time) != ("entity", "time") or bool(reading.labels and not source.takes_labels)

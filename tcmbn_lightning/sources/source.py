@@ -1,0 +1,74 @@
+"""What a reader is told, and what a named data set adds to the readers of any table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from streamkit.storage.data_folder import data_folder
+from streamkit.tables.formats import Frame
+from streamkit.tables.read import column_names
+from tcmbn_lightning.sources.plain_table import PlainTable
+from tcmbn_lightning.sources.simulator import Shape
+
+SPLIT_RULES = ("entity", "time", "test")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The settings of `EventsData` that decide which events there are, and their splits."""
+
+    path: str | None
+    entity: str
+    time: str
+    labels: list[str] | None
+    label_separator: str | dict[str, str] | None
+    time_format: str | None
+    resolution: float | str | None
+    split_by: str | None
+    split_seed: int
+    max_entities: int | None
+    frame: Frame | None = field(default=None, repr=False)
+    """In place of a path."""
+
+    @property
+    def is_given(self) -> bool:
+        return self.frame is not None or bool(self.path)
+
+    @property
+    def split_column(self) -> str | None:
+        return None if self.split_by in SPLIT_RULES else self.split_by
+
+
+class Source(NamedTuple):
+    """A named data set."""
+
+    name: str
+    """Of its folder under $TCMBN_DATA."""
+    files: str
+    """What that folder holds, for messages."""
+    read: Callable[[DuckDBPyConnection, list[Path], Reading], PlainTable | None]
+    """Its own files, or None where these are not they."""
+    stand_in: Shape | Callable[[DuckDBPyConnection], PlainTable] | str
+    """Without its folder: a shape to simulate, its own generator, or the package whose `data` folder holds it."""
+    takes_labels: bool = False
+    """Whether `labels` may name columns of its own files."""
+    variant: str = ""
+    """Which of the sets in its folder, where there are several."""
+
+    def default_path(self) -> Path | None:
+        if (folder := data_folder() / self.name).is_dir():
+            return folder
+        return Path(str(resources.files(self.stand_in) / "data")) if isinstance(self.stand_in, str) else None
+
+
+def named_columns(settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """The entity's, the time's and the labels', by the settings of an `EventsData`. A checkpoint may lack some."""
+    return (
+        settings.get("entity", "entity"),
+        settings.get("time", "time"),
+        *column_names(settings.get("labels") or "label"),
+    )

@@ -1,0 +1,153 @@
+"""All that an event model's run does beside its steps."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
+from lightning.pytorch.loggers import WandbLogger
+from rich.console import RenderableType
+
+from streamkit.errors import UserError, require
+from streamkit.report.page import Report
+from streamkit.runs.run_folder import RunFolder
+from streamkit.runs.task import Task
+from streamkit.tables.overwriting import require_no_data
+from streamkit.tables.splits import Split
+from tcmbn_lightning.data.dataset import Dataset, check_time_unit
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.datamodules.events_data import EventsData
+from tcmbn_lightning.datamodules.training_record import TrainingRecord
+from tcmbn_lightning.evaluation.causality import Causality
+from tcmbn_lightning.evaluation.gap_scoring import GapScoring
+from tcmbn_lightning.evaluation.scoring import Scoring
+from tcmbn_lightning.graphs.callback import LabelGraphs
+from tcmbn_lightning.migrations import migrate
+from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.prediction.forecasts import write_forecasts
+from tcmbn_lightning.report.score_tables import console_scores
+from tcmbn_lightning.report.sections import event_report
+from tcmbn_lightning.sources.source import named_columns
+from tcmbn_lightning.training.averaging import RunningAverage
+from tcmbn_lightning.training.cpu_settings import CpuSettings
+from tcmbn_lightning.training.epoch_figures import EpochFigures
+
+
+class EventTask(Task[EventModel, EventsData], serves=EventModel):
+    def __init__(self, model: EventModel) -> None:
+        super().__init__(model)
+        self._record: TrainingRecord | None = None
+        self._epoch_figures = EpochFigures()
+
+    def callbacks(self) -> list[Callback]:
+        model, trainer = self.model, self.trainer
+        stopping = EarlyStopping(
+            model.monitor, model.least_gain, model.patience, mode=model.monitor_mode, strict=False, check_finite=False
+        )
+        callbacks = [CpuSettings(), Causality(), Scoring(), GapScoring(), self._epoch_figures, stopping]
+        if model.has_graph and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
+            callbacks.append(LabelGraphs())
+        return [*callbacks, RunningAverage()] if model.averages_weights and trainer.state.fn == "fit" else callbacks
+
+    def preview(self, checkpoint: dict[str, Any], stage: str) -> None:
+        self.restore(checkpoint, stage)
+
+    def set_up(self, stage: str) -> None:
+        if not self.model.built_for:
+            others = (own for own in self.trainer.callbacks if not isinstance(own, RunningAverage))
+            if found := next((own for own in others if isinstance(own, WeightAveraging)), None):
+                raise UserError(f"{type(found).__name__} copies a model before the data has given it its layers.")
+            self.model.build(self.data.schema)
+            self.model.start_from(self.data.events)
+        self._match(self.model.schema, stage)
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        super().save(checkpoint)
+        model, figures = self.model, self.trainer.callback_metrics
+        checkpoint["schema"] = asdict(model.schema)
+        checkpoint["thresholds"] = {"model": model.threshold, "baseline": model.baseline_threshold}
+        checkpoint["data"] = (self._record or TrainingRecord.of(self.data, None)).stored()
+        checkpoint["scores"] = {name: float(figures[name]) for name in figures if "val" in name}
+        # For a checkpoint of weights alone, Lightning asks no callback.
+        for own in self.trainer.callbacks:
+            if isinstance(own, RunningAverage) and "callbacks" not in checkpoint:
+                own.on_save_checkpoint(self.trainer, model, checkpoint)
+
+    def restore(self, checkpoint: dict[str, Any], stage: str | None) -> None:
+        super().restore(checkpoint, stage)
+        migrate(checkpoint)
+        model, schema, thresholds = self.model, Schema(**checkpoint["schema"]), checkpoint["thresholds"]
+        model.threshold, model.baseline_threshold = thresholds["model"], thresholds["baseline"]
+        if (record := TrainingRecord(checkpoint["settings"]["data"], **checkpoint["data"])) != self._record:
+            self._record = record
+        schema = replace(schema, features=model.features)
+        if stage:
+            self._require_same_edition(checkpoint, self.data.edition)
+            self._match(schema, stage)
+            check_time_unit(self.data.log, schema)
+            schema = self.data.schema if stage == "fit" else schema
+            if record.fingerprint != self.data.events.fingerprint():
+                # The best score so far and the early stop's count say nothing about other data.
+                checkpoint["callbacks"] = {}
+        if schema != model.built_for:
+            model.build(schema)
+
+    def load(self, checkpoint: dict[str, Any]) -> None:
+        """Make the model the checkpoint's, ready to predict."""
+        self.restore(checkpoint, None)
+        try:
+            self.model.eval().load_state_dict(checkpoint["state_dict"])
+        except RuntimeError as error:
+            raise UserError(
+                f"The checkpoint's weights do not fit {type(self.model).__name__} as it is defined here. The class "
+                f"must be as in training, and call save_hyperparameters().\n{str(error).splitlines()[-1].strip()}"
+            ) from error
+
+    def histories(self, checkpoint: dict[str, Any]) -> Dataset:
+        """Load the checkpoint, and read the events that it is to predict from."""
+        self.load(checkpoint)
+        histories = self.data.histories(self.model.schema)
+        self._require_same_edition(checkpoint, histories.provenance.edition)
+        return histories
+
+    def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
+        require((top_k := options["top_k"]) is None or top_k >= 1, "--top_k", top_k, "at least 1")
+        readings = checkpoint["settings"]["data"]["init_args"], self.data.hparams
+        for columns in dict.fromkeys(map(named_columns, readings)):
+            require_no_data(output, columns, ["probability", "predicted"])
+        return write_forecasts(self.model, self.histories(checkpoint), self.data.window, output, top_k)
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = {} if self.data.schema.q else {"knowledge_weight": "the data has no group of labels with a q"}
+        return idle | dict(self.model.unused_settings)
+
+    def fit_figures(self) -> dict[str, float]:
+        return {"train/events_per_second": statistics.median(self._epoch_figures.speeds or [math.nan])}
+
+    def splits_to_score(self) -> list[str]:
+        return ["val", "test"] if self.data.has_examples(Split.TEST) else ["val"]
+
+    def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
+        return console_scores(type(self.model).__name__, metrics, split, self.model.schema.time_unit)
+
+    def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
+        return event_report(self.model, self.data, run, metrics, split)
+
+    def _match(self, schema: Schema, stage: str) -> None:
+        """Have the data served as this model reads it, without scoring what the model has learned."""
+        self.data.use_labels_of(schema, training=stage == "fit")
+        if stage == "fit":
+            self._record = TrainingRecord.of(self.data, self._record)
+        elif self._record and stage in ("validate", "test"):
+            self.data.serve(self._record.to_score(self.data, Split.TEST if stage == "test" else Split.VAL))
+
+    def _require_same_edition(self, checkpoint: dict[str, Any], edition: str) -> None:
+        if not self.data.reading.is_given and edition != (trained_on := checkpoint["data"]["edition"]):
+            raise UserError(
+                f"The checkpoint was trained on {trained_on}, but the data found here is {edition}.\n"
+                "Set TCMBN_DATA as it was for the fit, or give --data.path."
+            )

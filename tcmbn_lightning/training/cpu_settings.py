@@ -1,0 +1,46 @@
+"""Process-wide settings that make small steps fast on the CPU, put back when the stage ends."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from threadpoolctl import threadpool_limits
+
+# Multiply-adds in a step's forward pass. The paper's largest setting, Synthea, has a quarter of this.
+LARGE_STEP = 10**9
+
+
+class CpuSettings(Callback):
+    """Keeps the kernels' BLAS on one thread, torch too for small steps, and subnormal numbers out of training.
+
+    Threads gain little on operations of microseconds, and one busy core stalls each of them: a fit can take forty
+    times as long. Adam's moments for an idle component decay into the subnormal range, where arithmetic is many
+    times slower on some processors.
+    """
+
+    def __init__(self) -> None:
+        self._undo = ExitStack()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._limit_threads(trainer, pl_module)
+        torch.set_flush_denormal(True)
+        self._undo.callback(torch.set_flush_denormal, False)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn != "fit":
+            self._limit_threads(trainer, pl_module)
+
+    on_test_start = on_validation_start
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        self._undo.close()
+
+    on_exception = teardown
+
+    def _limit_threads(self, trainer: Trainer, model: Any) -> None:
+        self._undo.enter_context(threadpool_limits(1, "blas"))
+        events_a_step, _ = trainer.datamodule.step_events()  # type: ignore[attr-defined]
+        if model.device.type == "cpu" and events_a_step * sum(map(torch.numel, model.parameters())) < LARGE_STEP:
+            self._undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)

@@ -1,0 +1,32 @@
+"""Checkpoints of earlier formats, with the answers that their own release gave."""
+
+import pandas as pd
+import pytest
+
+from tcmbn_lightning import load
+from tests.helpers import ROOT
+
+
+def test_a_checkpoint_of_format_1_scores_as_it_did_and_resumes(lightning):
+    stored = "--ckpt_path", ROOT / "tests/stored/format_1.ckpt", "--data.path", ROOT / "tests/stored/simulated.csv"
+    metrics = lightning("test", *stored).metrics
+    expected = {"test/auc": 0.51388, "test/f1": 0.73794, "test/nll": 4.79556, "baseline/f1": 0.74595}
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    resumed = lightning("fit", *stored, "--trainer.max_epochs", 4)
+    assert pd.read_csv(resumed.folder / "history.csv").epoch.tolist() == [1, 2, 3, 4]
+    assert "max_epochs=1" in lightning("fit", *stored, "--trainer.max_epochs", 1).err
+
+
+def test_a_tcmbn_plus_of_format_1_predicts_as_it_did():
+    found = load(ROOT / "tests/stored/plus_format_1.ckpt").predict(ROOT / "tests/stored/simulated.csv", top_k=2)
+    expected = pd.read_csv(ROOT / "tests/stored/plus_answers.csv", dtype={"entity": str})
+    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("format_1.ckpt", [4.86283, 4.9458]), ("plus_format_1.ckpt", [3.0016, 3.42778])]
+)
+def test_a_run_of_format_1_goes_on_as_its_own_release_would_have(lightning, name, expected):
+    stored = "--ckpt_path", ROOT / "tests/stored" / name, "--data.path", ROOT / "tests/stored/simulated.csv"
+    history = pd.read_csv(lightning("fit", *stored, "--trainer.max_epochs=5").folder / "history.csv")
+    assert history[["train/loss", "val/nll"]].iloc[-1].tolist() == pytest.approx(expected, abs=1e-4)
