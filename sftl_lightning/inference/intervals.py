@@ -101,13 +101,7 @@ class Intervals:
 
 @compiled_loop()
 def _follow(
-    errors: Floats,
-    learned: Flags,
-    stops: Indices,
-    width: float,
-    seen: int,
-    stds: Floats,
-    widths: Floats,
+    errors: Floats, learned: Flags, stops: Indices, width: float, seen: int, stds: Floats, widths: Floats
 ) -> None:
     """Scale each timestamp's `stds` by the width before it, and record the width after it."""
     start = 0

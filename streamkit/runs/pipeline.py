@@ -12,6 +12,7 @@ from rich.console import RenderableType
 from streamkit.errors import UserError, require
 from streamkit.runs import slurm
 from streamkit.runs.best_and_last import BestAndLast, OnePassCheckpoints
+from streamkit.runs.overhead import skip_idle_hooks
 from streamkit.runs.progress import FitProgress, show
 from streamkit.runs.run_folder import RunFolder
 from streamkit.runs.task import StreamData, StreamModel
@@ -62,6 +63,7 @@ class Pipeline:
         self.trainer.datamodule = data  # type: ignore[attr-defined]
         # The task's callbacks go first, since they log the figures that the others record.
         self.trainer.callbacks[:0] = model.configure_callbacks()  # type: ignore[attr-defined]
+        skip_idle_hooks(self.trainer.callbacks, model)  # type: ignore[attr-defined]
         self.metrics: dict[str, Any] = {}
         self._ckpt_path: str | None = None
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
+import torch
 from lightning import Callback, LightningDataModule, LightningModule
 from rich.console import RenderableType
 
@@ -61,6 +62,11 @@ class StreamModel(LightningModule, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.task = next(_TASKS[kind] for kind in type(self).__mro__ if kind in _TASKS)(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning notes each hook's name here, dozens of times a step, and text needs none of nn.Module's checks.
+        is_plain = name in self.__dict__ and (value is None or type(value) is str)
+        (object.__setattr__ if is_plain else torch.nn.Module.__setattr__)(self, name, value)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:

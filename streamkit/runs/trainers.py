@@ -12,6 +12,7 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from streamkit.errors import UserError, require
 from streamkit.private import load_given_checkpoints_only, pass_sigterm_on, starts_by_command
+from streamkit.runs.overhead import NoProfiler
 from streamkit.storage.checkpoints import WholeCheckpoints
 
 TRAINER_DEFAULTS: dict[str, Any] = {
@@ -36,6 +37,7 @@ def quiet_lightning() -> None:
 def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback], cpu_only: bool) -> Trainer:
     settings = {**TRAINER_DEFAULTS, **given, "callbacks": list(callbacks)}
     settings["plugins"] = [*as_list(settings.get("plugins")), WholeCheckpoints()]
+    settings["profiler"] = settings.get("profiler") or NoProfiler()
     # Left to itself, Lightning would also choose Apple's GPU.
     if cpu_only or (settings.get("accelerator", "auto") == "auto" and not torch.cuda.is_available()):
         settings["accelerator"] = "cpu"

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numba import f4, f8, from_dtype
-from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from streamkit.arrays import Floats, Floats32, Indices
@@ -68,7 +67,7 @@ def habits_of(events: Events, examples: Examples, tallies: Tallies, scales: Scal
     of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(tallies.rows), PAIR)
     past = events.times, events.label_starts, events.label_ids
     _describe(events.starts[examples.entities], examples.as_of, *tallies, *past, *scales, of_entities, of_pairs)
-    return Habits(*(torch.from_numpy(structured_to_unstructured(own)) for own in (of_entities, of_pairs)))
+    return Habits(*(torch.from_numpy(own[:, None].view(np.float32)) for own in (of_entities, of_pairs)))
 
 
 @inlined

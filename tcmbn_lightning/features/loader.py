@@ -36,8 +36,14 @@ class Loader:
             order = np.random.default_rng(self._seed()).permutation(len(self._sizes))
         else:
             order = np.argsort(self._sizes, kind="stable")
-        for chosen in np.split(order, self._cuts[1:]):
-            yield self._batches.of(self._share(chosen))
+        # Small batches take half the time when they are made in a row, with no step between them.
+        made, rows = [], 0
+        for chosen in map(self._share, np.split(order, self._cuts[1:])):
+            made.append(self._batches.of(chosen))
+            if (rows := rows + made[-1].events) >= self._batches.most_rows:
+                yield from made
+                made, rows = [], 0
+        yield from made
 
     def _share(self, chosen: Indices) -> Indices:
         """Each window, the longest first, goes to the process that has the least so far."""

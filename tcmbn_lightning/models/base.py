@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, ClassVar
 
 import torch
@@ -110,6 +111,11 @@ class EventModel(StreamModel):
         return {"log_prob": log_prob, "probabilities": probabilities, "gaps": self.gaps(history)}
 
     test_step = validation_step
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        """torch's own also opens a range for its profiler, which costs more than this does."""
+        for parameter in chain.from_iterable(group["params"] for group in optimizer.param_groups):
+            parameter.grad = None
 
     def on_train_start(self) -> None:
         self._processes = self.trainer.world_size

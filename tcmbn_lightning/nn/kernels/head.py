@@ -83,6 +83,7 @@ def _layers_backward(
     hidden: Floats32,
     parameters: Arrays,
     grads: Arrays,
+    is_first: bool,
 ) -> Floats32:
     """Add to `grads`, and return the gradient of `x`. Components that are not live are skipped."""
     first, _, to_weights, _, to_means, _ = parameters
@@ -94,7 +95,10 @@ def _layers_backward(
         if k == len(live) or not live[k]:
             if start < k:
                 run = grad_logits[start:k].reshape(-1, x.shape[1])
-                add_to(grads[4][start * labels :], run @ hidden[width:].T)
+                if is_first:
+                    np.dot(run, hidden[width:].T, grads[4][start * labels : k * labels])
+                else:
+                    add_to(grads[4][start * labels :], run @ hidden[width:].T)
                 add_to(grad_hidden[width:], to_means[start * labels : k * labels].T @ run)
             start = k + 1
     for c in range(len(hidden)):
@@ -131,7 +135,9 @@ def _loss(
         x, y = _to_columns(history[start:stop]), _to_columns(targets[start:stop])
         hidden, weights, logits = _layers(x, parameters)
         block_loss, live = differentiate(logits, parameters[5], weights, y, stop - start, knowledge, grads[5])
-        _to_rows(_layers_backward(weights, logits, live, x, hidden, parameters, grads), grad_history[start:stop])
+        _to_rows(
+            _layers_backward(weights, logits, live, x, hidden, parameters, grads, not start), grad_history[start:stop]
+        )
         loss += block_loss
     return loss
 

@@ -20,16 +20,16 @@ def score(logits: Floats32, bias: Floats32, weights: Floats32, y: Floats32) -> t
     """log p(y) and p(k | y). In place, `logits` [K, M, events] become μ, and `weights` [K, events] become π."""
     components, labels, events = logits.shape
     posterior = weights.copy()
-    tails, product = np.empty(events, f32), np.ones(events, f32)
+    product = np.ones(events, f32)
     for k in range(components):
         for m in range(labels):
             # log p(y_m | k) = y z - max(z, 0) + log sigmoid(|z|)
             offset = bias[k * labels + m]
             for n in range(events):
-                tails[n] = exp_nonpositive(-abs(logits[k, m, n] + offset))
-            for n in range(events):
-                z, larger = logits[k, m, n] + offset, ONE / (ONE + tails[n])
-                logits[k, m, n] = larger * (ONE if z > 0 else tails[n])
+                z = logits[k, m, n] + offset
+                tail = exp_nonpositive(-abs(z))
+                larger = ONE / (ONE + tail)
+                logits[k, m, n] = larger * (ONE if z > 0 else tail)
                 posterior[k, n] += z * (y[m, n] - (ONE if z > 0 else ZERO))
                 product[n] *= larger
             if (m + 1) % LABELS_PER_LOG == 0 or m + 1 == labels:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from streamkit.arrays import Floats32
+from streamkit.arrays import Floats, Floats32
 from streamkit.compiling import REORDERED, jit
 from tcmbn_lightning.nn.kernels.compiled import MATRIX, ONE, ZERO, as_array, f32
 
@@ -16,20 +16,23 @@ LARGEST_LOGIT, FACTORS_A_CHECK, LARGE_PRODUCT = 20, 8, 1e150
 
 
 @jit((MATRIX, MATRIX), **REORDERED)
-def _log_partitions(odds: Floats32, factors: Floats32) -> Floats32:
-    """[events, M] and [M, K] → Σ_m log(1 + odds × factors), [events, K]."""
+def _partitions(odds: Floats32, factors: Floats32) -> tuple[Floats, Floats32]:
+    """[events, M] and [M, K] → Π_m (1 + odds × factors), [events, K], as a number and the logarithm of a multiplier."""
     labels, components = factors.shape
-    sums, products = np.zeros((len(odds), components), f32), np.ones(components)
+    products, logs = np.empty((len(odds), components)), np.zeros((len(odds), components), f32)
+    product = np.ones(components)
     for n in range(len(odds)):
         for m in range(labels):
             own = odds[n, m]
             for k in range(components):
-                products[k] *= 1 + np.float64(own * factors[m, k])
-            if m + 1 == labels or ((m + 1) % FACTORS_A_CHECK == 0 and products.sum() > LARGE_PRODUCT):
+                product[k] *= 1 + np.float64(own * factors[m, k])
+            if (m + 1) % FACTORS_A_CHECK == 0 and product.sum() > LARGE_PRODUCT:
                 for k in range(components):
-                    sums[n, k] += np.log(products[k])
-                    products[k] = 1
-    return sums
+                    logs[n, k] += np.log(product[k])
+                    product[k] = 1
+        for k in range(components):
+            products[n, k], product[k] = product[k], 1
+    return products, logs
 
 
 @jit((MATRIX, MATRIX, MATRIX), **REORDERED)
@@ -59,7 +62,8 @@ class LogPartitions(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tilts: Tensor, logits: Tensor) -> Tensor:
         ctx.odds = as_array(tilts.exp()), as_array(logits.T.exp())
-        return torch.from_numpy(_log_partitions(*ctx.odds))
+        products, logs = _partitions(*ctx.odds)
+        return torch.from_numpy(np.add(logs, np.log(products, products), logs))
 
     @staticmethod
     @once_differentiable
