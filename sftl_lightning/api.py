@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sftl_lightning.data.frames import frame_entries, read_times
+from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.sorted_entries import fingerprint_of
 from sftl_lightning.inference.settings import Settings
 from sftl_lightning.stream.decomposition import HISTORY_FULL, Decomposition
@@ -23,7 +23,7 @@ from streamkit.storage.checkpoints import read_checkpoint, write_without_trainer
 from streamkit.tables.formats import FRAME
 from streamkit.tables.read import column_names, column_positions
 from streamkit.tables.splits import Split
-from streamkit.tables.times import AS_GIVEN, shown_times
+from streamkit.tables.times import AS_GIVEN, read_times, shown_times
 
 KEPT = "rows_skipped", "rows_repeated", "_last_frame", "_exact_time"
 
@@ -166,10 +166,8 @@ class TensorStream:
         """Days in float64 lose nanoseconds, but `frame.time > stream.time` must choose exactly the later rows."""
         if len(rows := learned.records["row"][learned.times == self._begun.latest.time]):
             (place,) = column_positions(FRAME, list(map(str, frame.columns)), [self._columns.time], ()).values()
-            cells, before = (
-                frame.iloc[:, place].array[rows],
-                self._exact_time * (self._begun.latest.time == time_before),
-            )
+            cells = frame.iloc[:, place].array[rows]
+            before = self._exact_time * (self._begun.latest.time == time_before)
             exact = str(pd.Timestamp(pd.Timestamp(cells.max()).to_datetime64())) if cells.dtype.kind == "M" else ""
             self._exact_time = max(exact, before)
 

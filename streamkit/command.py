@@ -51,10 +51,8 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        print(
-            f"Error: {error.strerror}. Files written before are whole. Make room, and resume from any last.ckpt.",
-            file=sys.stderr,
-        )
+        advice = "Files written before are whole. Make room, and resume from any last.ckpt."
+        print(f"Error: {error.strerror}. {advice}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -86,9 +86,7 @@ class _CompilingNotice(event.Listener):
     def on_start(self, started: event.Event) -> None:
         package = str(started.data["dispatcher"].py_func.__module__).partition(".")[0]
         if not self.given and package in PRODUCT["packages"]:
-            print(
-                "Compiling some loops. This happens once, and takes up to half a minute.", file=sys.stderr, flush=True
-            )
+            print("Compiling some loops. This happens once, and takes up to half a minute.", file=sys.stderr)
             self.given = True
 
     def on_end(self, _: event.Event) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 from rich import box
@@ -21,17 +22,10 @@ def console_table(frame: pd.DataFrame, spelling: str) -> Table:
 
 def progress_bar(title: str, total: float | None, done: float = 0, enabled: bool = True) -> tqdm:
     """Shown on a terminal only, and gone once it is closed."""
-    return tqdm(
-        desc=title,
-        initial=done,
-        total=total,
-        bar_format="{desc} {percentage:3.0f}% |{bar:30}| {elapsed}, at most {remaining} more{postfix}",
-        disable=not (enabled and sys.stdout.isatty()),
-        file=sys.stdout,
-        smoothing=0,
-        mininterval=0.25,
-        leave=False,
-    )
+    shown = enabled and sys.stdout.isatty()
+    layout = "{desc} {percentage:3.0f}% |{bar:30}| {elapsed}, at most {remaining} more{postfix}"
+    style: dict[str, Any] = {"bar_format": layout, "smoothing": 0, "mininterval": 0.25, "leave": False}
+    return tqdm(desc=title, total=total, initial=done, file=sys.stdout, disable=not shown, **style)
 
 
 def counted(counts: Mapping[str, int]) -> list[str]:

@@ -12,9 +12,8 @@ from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.frequencies import GlobalFrequencyModel, PersonalFrequencyModel
 from tcmbn_lightning.models.point_processes import GRUATTN, GRUCP, GRULNM, GRURMTPP
 from tcmbn_lightning.models.rnn_cmbn import RNNCMBN
-from tcmbn_lightning.models.tcmbn import TCMBN
+from tcmbn_lightning.models.tcmbn import TCMBN, TransformerLG
 from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
-from tcmbn_lightning.models.transformer_lg import TransformerLG
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.prediction.predictor import Predictor

@@ -45,13 +45,10 @@ def fit(
     require(max_epochs is None or max_epochs >= 1, "max_epochs", max_epochs, "at least 1")
     config = read_yaml(shipped_configs()["events"])
     of_data, of_trainer = _sorted_out(settings)
-    of_trainer = {
-        "max_epochs": max_epochs or config["trainer"]["max_epochs"],
-        "enable_progress_bar": verbose,
-    } | of_trainer
-    require(
-        of_trainer.get("enable_checkpointing") is not False, "enable_checkpointing", False, "on, to keep the best epoch"
-    )
+    epochs = max_epochs or config["trainer"]["max_epochs"]
+    of_trainer = {"max_epochs": epochs, "enable_progress_bar": verbose} | of_trainer
+    checkpointing = of_trainer.get("enable_checkpointing")
+    require(checkpointing is not False, "enable_checkpointing", checkpointing, "on, to keep the best epoch")
     quiet_lightning()
     seed_everything(seed, verbose=False)
     model, data = model or TCMBNPlus(), EventsData(events, **config["data"]["init_args"] | of_data)

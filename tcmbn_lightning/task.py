@@ -23,14 +23,12 @@ from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.datamodules.training_record import TrainingRecord
 from tcmbn_lightning.evaluation.causality import Causality
-from tcmbn_lightning.evaluation.gap_scoring import GapScoring
-from tcmbn_lightning.evaluation.scoring import Scoring
+from tcmbn_lightning.evaluation.scoring import GapScoring, Scoring
 from tcmbn_lightning.graphs.callback import LabelGraphs
 from tcmbn_lightning.migrations import migrate
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.prediction.forecasts import write_forecasts
-from tcmbn_lightning.report.score_tables import console_scores
-from tcmbn_lightning.report.sections import event_report
+from tcmbn_lightning.report.sections import console_scores, event_report
 from tcmbn_lightning.sources.source import named_columns
 from tcmbn_lightning.training.averaging import RunningAverage
 from tcmbn_lightning.training.cpu_settings import CpuSettings

@@ -28,9 +28,8 @@ def file_entries(
     timed, unit = parse_times(db, table, columns.time, time_format)
     distinct, places, joins = {}, "", ""
     for n, name in enumerate(texts := [*columns.modes, *["split"] * with_value]):
-        cells = db.sql(
-            f"SELECT DISTINCT {quoted(name)} AS cell FROM {table} WHERE {quoted(name)} NOT NULL"
-        ).to_arrow_table()["cell"]
+        found = db.sql(f"SELECT DISTINCT {quoted(name)} AS cell FROM {table} WHERE {quoted(name)} NOT NULL")
+        cells = found.to_arrow_table()["cell"]
         db.from_arrow(pa.table({"cell": cells, "place": np.arange(len(cells))})).create(f"cells{n}")
         distinct[name] = cells.to_pylist()
         places += f", coalesce(cells{n}.place, -1)"
@@ -43,9 +42,8 @@ def file_entries(
         rows, times, values, *own = map(np.asarray, batch.columns)
         records = cleaner.complete(rows, times, values, dict(zip(texts, own, strict=True)))
         writer.from_arrow(_as_table(records)).insert_into("complete")
-    names = cleaner.finish(
-        lambda row: first_row(db, f"SELECT {quoted(columns.value)} FROM {table} WHERE rowid = {row}")[0]
-    )
+    written = f"SELECT {quoted(columns.value)} FROM {table} WHERE rowid = "
+    names = cleaner.finish(lambda row: first_row(db, written + str(row))[0])
     db.execute(f"DROP TABLE {table}")
     codes = ", ".join(f"code{n}" for n in range(len(names)))
     batches = db.sql(f"FROM complete ORDER BY time, split, {codes}, value, row").to_arrow_reader(BATCH_ROWS)

@@ -9,9 +9,9 @@ from pandas.api import types
 from sftl_lightning.data.cleaning import Cleaner, value_reading
 from sftl_lightning.stream.entries import Entries, TensorColumns
 from streamkit.arrays import Floats
-from streamkit.tables.formats import FRAME, TICKS_A_DAY
-from streamkit.tables.read import TextTable, column_positions, database, quoted
-from streamkit.tables.times import AS_GIVEN, DAYS, parse_times
+from streamkit.tables.formats import FRAME
+from streamkit.tables.read import column_positions, create_cells, database
+from streamkit.tables.times import read_times
 
 
 def frame_entries(
@@ -32,34 +32,9 @@ def frame_entries(
     return Entries(names, cleaner.renumbered(records[order]), unit, origin), cleaner.left_out
 
 
-def read_times(cells: pd.Series, time_format: str | None) -> tuple[Floats, str]:
-    """As `parse_times` gives them, with NaN for an empty cell."""
-    if cells.dtype.kind in "mM":
-        start = pd.Timedelta(0) if cells.dtype.kind == "m" else pd.Timestamp(0, tz=cells.dt.tz and "UTC")
-        seconds = ((cells.dt.as_unit("us") - start.as_unit("us")) / pd.Timedelta(seconds=1)).to_numpy(
-            float, na_value=np.nan
-        )
-        return seconds / TICKS_A_DAY["s"], DAYS
-    if time_format == "number" and types.is_numeric_dtype(cells):
-        times = cells.to_numpy(float, na_value=np.nan)
-        if not np.isinf(times).any():
-            return times, AS_GIVEN
-    with database() as db:
-        db.from_df(_as_text(cells)).create("cells")
-        timed, unit = parse_times(db, TextTable(FRAME, "cells"), str(cells.name), time_format)
-        times = db.sql(f"SELECT {quoted(str(cells.name))} FROM {timed} ORDER BY source_row").df().iloc[:, 0]
-    return times.to_numpy(float), unit
-
-
 def _values(cells: pd.Series, origin: str) -> Floats:
     if types.is_numeric_dtype(cells):
         return cells.to_numpy(float, na_value=np.nan)
     with database() as db:
-        db.from_df(_as_text(cells)).create("cells")
-        return db.sql(f"SELECT {value_reading(db, 'cells', str(cells.name), origin)} AS value FROM cells").fetchnumpy()[
-            "value"
-        ]
-
-
-def _as_text(cells: pd.Series) -> pd.DataFrame:
-    return cells.astype("string[pyarrow]").str.strip().replace("", None).to_frame(str(cells.name))
+        value = value_reading(db, create_cells(db, cells).name, str(cells.name), origin)
+        return db.sql(f"SELECT {value} AS value FROM cells").fetchnumpy()["value"]

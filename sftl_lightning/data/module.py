@@ -18,7 +18,7 @@ from sftl_lightning.stream.entries import Entries, TensorColumns
 from streamkit.console import left_out_lines, with_details
 from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamData
-from streamkit.storage.data_folder import absolute
+from streamkit.storage.files import absolute
 from streamkit.tables.read import column_names, database
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN, shown_times
@@ -153,16 +153,14 @@ class TensorData(StreamData):
         first, last = shown_times([entries.read(n, n + 1).times[0] for n in (0, len(entries) - 1)], entries.time_unit)
         lines = [f"{len(entries):,} entries of {shape}", f"{entries.timestamps:,} timestamps, from {first} to {last}"]
         if entries.split_sizes[Split.TRAIN] < len(entries):
-            lines.append(
-                "entries by split: " + ", ".join(f"{entries.split_sizes[s]:,} {s.name.lower()}" for s in Split)
-            )
+            sizes = (f"{entries.split_sizes[split]:,} {split.name.lower()}" for split in Split)
+            lines.append("entries by split: " + ", ".join(sizes))
         lines += left_out_lines(self._read[1])
         for mode, names in entries.names.items():
             spellings = {name.casefold(): name for name in names}
             if other := next((name for name in names if spellings[name.casefold()] != name), None):
-                lines.append(
-                    f"letter case counts: {mode} {other!r} and {spellings[other.casefold()]!r} are two objects"
-                )
+                twin = spellings[other.casefold()]
+                lines.append(f"letter case counts: {mode} {other!r} and {twin!r} are two objects")
         if self.is_simulation:
             lines.append("These entries are simulated. The test values are the true ones, without noise.")
         return with_details(f"Data: {self.edition}, from {entries.origin}", *lines)

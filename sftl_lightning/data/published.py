@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from streamkit.errors import UserError
-from streamkit.storage.data_folder import data_folder
+from streamkit.storage.files import data_folder
 from streamkit.storage.pickles import read_pickled_npy
 
 

@@ -9,7 +9,7 @@ import pyarrow
 from sftl_lightning.data.files import BATCH_ROWS, DATABASE, file_entries
 from sftl_lightning.stream.decomposition import Decomposition
 from sftl_lightning.stream.entries import TensorColumns
-from streamkit.console import counted
+from streamkit.console import counted, with_details
 from streamkit.errors import UserError
 from streamkit.tables.delimited import column_key
 from streamkit.tables.read import database, first_row, read_untouched
@@ -38,12 +38,9 @@ def answer_queries(
         fields = [field.with_name(name) for field, name in zip(rows.schema, header, strict=True)]
         schema = pyarrow.schema([*fields, *((name, pyarrow.float64()) for name in ADDED)])
         write_table(output, schema, _joined(rows, answers, schema))
-    return [
-        f"Answered {answered:,} queries from {path}.",
-        *([f"  {unseen:,} name an object that was never seen, and rest on its prior."] if unseen else []),
-        *(f"  {words} have no answer." for words in counted(left_out)),
-        f"Predictions: {output}",
-    ]
+    details = counted({"name an object that was never seen, and rest on its prior.": unseen})
+    details += [f"{words} have no answer." for words in counted(left_out)]
+    return [*with_details(f"Answered {answered:,} queries from {path}.", *details), f"Predictions: {output}"]
 
 
 def _joined(

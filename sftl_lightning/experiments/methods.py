@@ -52,15 +52,8 @@ def linear_interpolation(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
 def gp_for_each_series(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
     """A constant plus Matérn 1/2 or 3/2, with one set of settings for all series, by marginal likelihood."""
     series, gap = list(_series(train, test)), median_gap(train.time.to_numpy())
-    fits = [
-        (
-            minimize(
-                _gp_loss, np.log([0.5, 0.5, 10 * gap, 0.05]), (kernel, series), "Nelder-Mead", options={"maxfev": 120}
-            ),
-            kernel,
-        )
-        for kernel in KERNELS
-    ]
+    start, options = np.log([0.5, 0.5, 10 * gap, 0.05]), {"maxfev": 120}
+    fits = [(minimize(_gp_loss, start, (own, series), "Nelder-Mead", options=options), own) for own in KERNELS]
     best, kernel = min(fits, key=lambda fit: fit[0].fun)
     covariance = partial(_gp_covariance, best.x, kernel)
     means, variances = np.zeros(len(test)), np.full(len(test), np.exp(best.x[[0, 1, 3]]).sum())
@@ -93,9 +86,7 @@ def _als(train: pd.DataFrame, test: pd.DataFrame, form: str, shape: tuple[int, .
         edges = np.linspace(train.time.min(), train.time.max(), shape[-1] + 1)[1:-1]
         return np.ravel_multi_index((*frame[_modes(frame)].to_numpy().T, np.digitize(frame.time, edges)), shape)
 
-    counts, sums = (
-        np.bincount(cells(train), weights, np.prod(shape)).reshape(shape) for weights in (None, train.value)
-    )
+    counts, sums = (np.bincount(cells(train), own, np.prod(shape)).reshape(shape) for own in (None, train.value))
     options = {"mask": np.minimum(counts, 1.0), "n_iter_max": ITERATIONS, "random_state": 0, "tol": 1e-7}
     observed = sums / np.maximum(counts, 1)
     if form == "cp":

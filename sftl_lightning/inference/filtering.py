@@ -120,14 +120,8 @@ def _predict(prior: Dynamics, objects: Objects, time: float, slots: Slots, scrat
     for slot in range(slots.mode_starts[-1]):
         number, state, precision = slots.objects[slot], slots.states[slot], slots.prior_precisions[slot]
         mode, mean = objects.modes[number], slots.prior_means[slot]
-        advance(
-            prior.series,
-            prior.rates[mode] * (time - objects.times[number]),
-            objects.states[number],
-            state,
-            True,
-            scratch,
-        )
+        x = prior.rates[mode] * (time - objects.times[number])
+        advance(prior.series, x, objects.states[number], state, True, scratch)
         project(prior.stationary[mode], objects.prior_means[number], state, slots.crosses[slot], mean)
         factor_covariance(slots.crosses[slot], precision)
         pack_moments(mean, precision, slots.moments[slot])
@@ -145,10 +139,8 @@ def _fit(form: Form, rules: Rules, noise: Floats, rows: Indices, targets: Floats
             _collect_messages(form, rows, targets, mode, slots)
             for slot in range(slots.mode_starts[mode], slots.mode_starts[mode + 1]):
                 _fit_factor(slot, precision, slots)
-        noise[0], noise[1] = (
-            shape + len(targets) / 2,
-            rate + _squared_error(form.rank, targets, rules.sweep_order[-1], slots) / 2,
-        )
+        noise[0] = shape + len(targets) / 2
+        noise[1] = rate + _squared_error(form.rank, targets, rules.sweep_order[-1], slots) / 2
         precision = (rules.noise_shape + noise[0]) / (rules.noise_rate + noise[1])
     if form.tucker:
         for entry in range(len(targets)):

@@ -123,10 +123,9 @@ class Posterior:
             {name: rows[: self.step_count][start : start + size] for name, rows in self.history._asdict().items()}
             for start in range(0, max(self.step_count, 1), size)
         ]
+        objects = {name: rows[: self.object_count] for name, rows in self.objects._asdict().items() if name != "slots"}
         return {
-            "objects": {
-                name: rows[: self.object_count] for name, rows in self.objects._asdict().items() if name != "slots"
-            },
+            "objects": objects,
             "history": blocks[0],
             "later_history": blocks[1:],
             "core": {name: {"unfolded": core.unfolded, "evidence": core.evidence} for name, core in cores.items()},
@@ -146,10 +145,8 @@ class Posterior:
         self.history = with_room(self.history, 0, sum(len(block["times"]) for block in blocks), self._most_steps)
         while blocks:
             block = like(self.history, History(**blocks.pop(0)))
-            self.history, self.step_count = (
-                appended(self.history, self.step_count, block),
-                self.step_count + len(block.times),
-            )
+            self.history = appended(self.history, self.step_count, block)
+            self.step_count += len(block.times)
         check_range(self.objects.modes, self.modes)
         for links in (self.objects.latest, self.history.previous[: self.step_count]):
             check_range(links, max(self.step_count, 1))

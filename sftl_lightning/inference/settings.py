@@ -107,15 +107,11 @@ class Settings:
             self._check(name, not np.ndim(value) or len(value) == len(modes), f"one number, or one for each of {modes}")
         self._check("lead_mode", self.lead_mode in range(len(modes)), f"from 0 to {len(modes) - 1}")
         self._check("scale_by", set(np.ravel(self.scale_by or [])) <= set(modes), f"one of {modes}, or a list of them")
-        self._check(
-            "rank", self.rank is None or self.fits(len(modes)), f"small enough for a core of {MAX_CORE:,} entries"
-        )
+        fits = self.form == "cp" or not self.rank or math.prod(self.by_mode("rank", len(modes)).tolist()) <= MAX_CORE
+        self._check("rank", fits, f"small enough for a core of {MAX_CORE:,} entries")
         if self.variance is not None and self.offset_variance is not None:
             total = np.add(self.variance, self.offset_variance)
             self._check("variance", bool((total > 0).all()), "above 0 wherever offset_variance is 0")
-
-    def fits(self, modes: int) -> bool:
-        return self.form == "cp" or math.prod(self.by_mode("rank", modes).tolist()) <= MAX_CORE
 
     def by_mode(self, name: str, modes: int) -> np.ndarray:
         return np.full(modes, getattr(self, name), int if name == "rank" else float)

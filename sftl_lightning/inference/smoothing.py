@@ -117,9 +117,8 @@ def _backwards(
     for place in range(length):
         step, cross = chain.steps[place], chain.crosses[place]
         moved = adjoint if step >= 0 else chain.moved
-        advance(
-            prior.transposed_series, prior.rates[mode] * (time - chain.times[place]), adjoint, moved, spread, scratch
-        )
+        x = prior.rates[mode] * (time - chain.times[place])
+        advance(prior.transposed_series, x, adjoint, moved, spread, scratch)
         if step >= 0:
             _absorb(adjoint, cross, history.corrections[step], chain.product, scratch, spread)
             time = chain.times[place]

@@ -49,11 +49,8 @@ class Decomposition:
         self.posterior = Posterior(start.settings, len(columns.modes), most_steps(start.settings))
         self.intervals = Intervals(self.settings, start.widening)
         self.objects = NamedObjects(self.posterior)
-        self.online, self.latest, self.last_values = (
-            ErrorSums(),
-            LatestRows(-np.inf, np.empty(0, np.int64)),
-            LastValues(),
-        )
+        self.online, self.last_values = ErrorSums(), LastValues()
+        self.latest = LatestRows(-np.inf, np.empty(0, np.int64))
 
     @property
     def settings(self) -> Settings:
@@ -114,9 +111,8 @@ class Decomposition:
         chunk = self.posterior.learn(modelled.times, objects, values, learned[units.settled])
         answers = _in_user_units(units, chunk.means, self.intervals.follow(chunk))
         terms = answers.terms(entries.values)
-        if not (
-            np.isfinite(answers).all() and np.isfinite(terms).all() and self.posterior.is_sound(np.unique(objects))
-        ):
+        finite = np.isfinite(answers).all() and np.isfinite(terms).all()
+        if not (finite and self.posterior.is_sound(np.unique(objects))):
             furthest = int(np.abs(units.standardised(entries.values)).argmax())
             raise UserError(
                 f"{entries.name_row(furthest)}: the filter broke down, and {entries.values[furthest]:g} is the "
@@ -136,13 +132,9 @@ class Decomposition:
         means, variances = np.empty((2, len(entries)))
         for start in range(0, len(entries), QUERIES_AT_ONCE):
             part = entries[rows := slice(start, start + QUERIES_AT_ONCE)]
-            moments = [
-                self.objects.factor_moments(n, *part.objects(mode), part.times)
-                for n, mode in enumerate(self.columns.modes)
-            ]
-            means[rows], variances[rows] = self.posterior.entry_moments(
-                np.stack(moments, axis=1).reshape(-1, moments[0].shape[1])
-            )
+            modes = enumerate(self.columns.modes)
+            moments = np.stack([self.objects.factor_moments(n, *part.objects(own), part.times) for n, own in modes], 1)
+            means[rows], variances[rows] = self.posterior.entry_moments(moments.reshape(-1, moments.shape[2]))
         return _in_user_units(units, means, self.intervals.stds(entries.times, variances))
 
     def factors(self, mode: str, names: Names, times: Floats) -> tuple[Floats, Floats]:
@@ -184,11 +176,8 @@ class Decomposition:
             start = Start(Settings(**state["settings"]), Scaling(**state["scaling"]), Widening(), state["tuned_on"])
             start.settings.check_for(state["columns"]["modes"])
             loaded = cls(TensorColumns(**state["columns"]), state["time_unit"], start)
-            state.update(
-                apply_to_collection(
-                    {name: state[name] for name in ARRAYS if name in state}, torch.Tensor, torch.Tensor.numpy
-                )
-            )
+            for name in state.keys() & ARRAYS:
+                state[name] = apply_to_collection(state[name], torch.Tensor, torch.Tensor.numpy)
             for name in ("posterior", "intervals"):
                 getattr(loaded, name).load_state_dict(state[name])
             loaded.latest = loaded.latest._replace(time=loaded.intervals.time)

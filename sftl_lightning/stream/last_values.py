@@ -38,10 +38,8 @@ class LastValues:
     def add(self, readings: Readings) -> None:
         self._parts = [*self._parts, readings]
         self.size += len(readings.times)
-        if (
-            self.size > max(2 * len(self._parts[0].times), FEWEST_TO_THIN)
-            or len(self._parts) > MOST_PARTS + self.size // MOST_PARTS
-        ):
+        has_doubled = self.size > max(2 * len(self._parts[0].times), FEWEST_TO_THIN)
+        if has_doubled or len(self._parts) > MOST_PARTS + self.size // MOST_PARTS:
             self.latest()
 
     def latest(self) -> Readings:

@@ -1,6 +1,6 @@
 """RMSE, MAE and coverage, summed as entries pass."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,8 +37,5 @@ class ErrorSums:
     def scores(self, prefix: str = "") -> dict[str, float]:
         if not self.count:
             return {}
-        return {
-            f"{prefix}rmse": (self.squared_error / self.count) ** 0.5,
-            f"{prefix}mae": self.absolute_error / self.count,
-            f"{prefix}coverage90": self.covered / self.count,
-        }
+        squared, absolute, covered = (total / self.count for total in astuple(self)[1:])
+        return {f"{prefix}rmse": squared**0.5, f"{prefix}mae": absolute, f"{prefix}coverage90": covered}

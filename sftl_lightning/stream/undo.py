@@ -21,10 +21,8 @@ def all_or_nothing(state: Decomposition, entries: Entries) -> Iterator[None]:
     places.append((posterior.noise, ...))
     cells = [array[rows].copy() for array, rows in places]
     # The history and the timeline only gain rows, past the counts that these attributes hold.
-    attributes = [
-        (own, dict(own)) for own in map(vars, (state, posterior, state.intervals, state.online, state.last_values))
-    ]
-    attributes.append((scaling.waiting, dict(scaling.waiting)))
+    owners = state, posterior, state.intervals, state.online, state.last_values
+    attributes = [(own, dict(own)) for own in (*map(vars, owners), scaling.waiting)]
     growing: list[dict[str, Any]] = [*state.objects.numbers, scaling.of_objects]
     counts = list(map(len, growing))
     try:

@@ -27,22 +27,17 @@ class OnlineCurve(Callback):
         total = int(trainer.datamodule.entries.split_sizes[Split.TRAIN])
         places = int(self._sums[0].sum()) + np.arange(learned.sum())
         points = places * min(max(total // FEWEST_ENTRIES, 1), POINTS) // total
-        self._sums += [
-            np.bincount(points, terms, POINTS) for terms in outputs["answers"].terms(entries.values)[:, learned]
-        ]
+        terms = outputs["answers"].terms(entries.values)[:, learned]
+        self._sums += [np.bincount(points, own, POINTS) for own in terms]
         self._times[points] = entries.times[learned]
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         sums = self._sums[:, self._sums[0] > 0]
         times = shown_times(self._times[: sums.shape[1]], pl_module.state.time_unit)
+        own, so_far = ([ErrorSums(*point) for point in table.T] for table in (sums, sums.cumsum(axis=1)))
         rows = [
-            {
-                "entries": int(so_far[0]),
-                "time": time,
-                **ErrorSums(*own).scores(),
-                **ErrorSums(*so_far).scores("running_"),
-            }
-            for time, own, so_far in zip(times, sums.T, sums.cumsum(axis=1).T, strict=True)
+            {"entries": int(total.count), "time": time, **point.scores(), **total.scores("running_")}
+            for time, point, total in zip(times, own, so_far, strict=True)
         ]
         for logger in trainer.loggers:
             for row in rows:
@@ -64,9 +59,8 @@ def _draw(figure: Any, times: Any, rows: list[dict[str, Any]], columns: Any) -> 
     for axes, score in ((error, "rmse"), (coverage, "coverage90")):
         axes.plot(times, [row[score] for row in rows], ".-", color="C0", alpha=0.5, linewidth=1, label="at the time")
         axes.plot(times, [row[f"running_{score}"] for row in rows], color="C1", label="so far")
-    error.set(
-        title="Each entry's forecast, made before it was learned", ylabel=f"RMSE of {columns.value}", ylim=(0, None)
-    )
+    error.set_title("Each entry's forecast, made before it was learned")
+    error.set(ylabel=f"RMSE of {columns.value}", ylim=(0, None))
     error.legend(frameon=False)
     coverage.axhline(0.9, color="grey", linestyle=":")
     coverage.set(ylabel="Share in 90% interval", xlabel=columns.time)

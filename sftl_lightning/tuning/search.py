@@ -57,16 +57,10 @@ def search(given: Settings, sample: Sample, objects: int, seed: int, shared: boo
     The result does not depend on the number of threads or, where torch's processes have `shared` the work, of those.
     """
     first = not shared or torch.distributed.get_rank() == 0
-    with (
-        one_blas_thread(),
-        ThreadPoolExecutor(torch.get_num_threads()) as pool,
-        progress_bar(
-            "Tuning", round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1)), enabled=first
-        ) as bar,
-    ):
-        held_out = HeldOutLosses(
-            sample, np.random.default_rng(seed), pool, lambda: bar.update(bar.n < bar.total), shared
-        )
+    passes = round(given.tuning_passes * (TUCKER_PASSES if given.form == "tucker" else 1))
+    bar, random = progress_bar("Tuning", passes, enabled=first), np.random.default_rng(seed)
+    with bar, one_blas_thread(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        held_out = HeldOutLosses(sample, random, pool, lambda: bar.update(bar.n < bar.total), shared)
         return _Search(given, sample, held_out, seed).run(objects)
 
 
@@ -134,9 +128,7 @@ class _Search:
         for change in changes:
             distinct.setdefault(repr(self._settings(change)), change)
         changes = list(distinct.values())
-        losses = (
-            np.mean([self._losses(changes, online) for _ in range(rounds)], axis=0) if len(changes) > 1 else np.zeros(1)
-        )
+        losses = np.mean([self._losses(changes, online) if changes[1:] else np.zeros(1) for _ in range(rounds)], 0)
         self._choice |= changes[np.argmax(losses <= losses.min() + tolerance)]
 
     def _refine(self, until_pass: float) -> None:
@@ -169,9 +161,8 @@ class _Search:
     def _losses(self, changes: list[Choice], online: bool = False) -> np.ndarray:
         candidates = [self._settings(change) for change in changes]
         if self._as_cp:
-            candidates = [
-                replace(found, form="cp", rank=int(found.by_mode("rank", self._modes).min())) for found in candidates
-            ]
+            ranks = (int(own.by_mode("rank", self._modes).min()) for own in candidates)
+            candidates = [replace(own, form="cp", rank=rank) for own, rank in zip(candidates, ranks, strict=True)]
         if online:
             return self._held_out.online_losses(candidates)
         return self._held_out.losses([replace(found, sweeps=min(found.sweeps, ROUGH_SWEEPS)) for found in candidates])

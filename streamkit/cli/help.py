@@ -70,6 +70,5 @@ def _print_section(title: str, lines: Mapping[str, str]) -> None:
 
 
 def _filled(text: str, indent: str) -> str:
-    return textwrap.fill(
-        text, min(shutil.get_terminal_size((120, 0)).columns, 120), subsequent_indent=indent, break_on_hyphens=False
-    )
+    width = min(shutil.get_terminal_size((120, 0)).columns, 120)
+    return textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)

@@ -54,20 +54,16 @@ def predict(arguments: Sequence[str]) -> None:
         raise UserError(f"--output must end in .csv or .parquet, but is {output}.")
     require_apart(Path(output), cli.datamodule.paths(checkpoint))
     if cli.trainer.is_global_zero:
-        show(
-            cli.trainer, *cli.model.task.predict(checkpoint, Path(output), {name: cli.config[name] for name in PREDICT})
-        )
+        options = {name: cli.config[name] for name in PREDICT}
+        show(cli.trainer, *cli.model.task.predict(checkpoint, Path(output), options))
 
 
 def _needs_config(cli: StreamCLI) -> bool:
     """Whether the run has what no checkpoint brings, such as a user's own classes or several processes."""
     config, own = cli.config, all(OWN_CLASS.fullmatch(cli.config[part].class_path) for part in ("model", "data"))
     machine = ("default_root_dir", "devices", "logger", "callbacks")
-    return (
-        not own
-        or cli.trainer.world_size > 1
-        or any(config.trainer[name] != TRAINER_DEFAULTS.get(name) for name in machine)
-    )
+    changed = any(config.trainer[name] != TRAINER_DEFAULTS.get(name) for name in machine)
+    return changed or not own or cli.trainer.world_size > 1
 
 
 def _score_checkpoint(cli: StreamCLI) -> None:

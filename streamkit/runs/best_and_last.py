@@ -48,9 +48,8 @@ class BestAndLast(Checkpoint):
         stopping = trainer.early_stopping_callback
         if not best:
             if self.best_epoch:
-                show(
-                    trainer, f"No whole best.ckpt of epoch {self.best_epoch} is beside it, so the best is sought anew."
-                )
+                missing = f"No whole best.ckpt of epoch {self.best_epoch} is beside it"
+                show(trainer, f"{missing}, so the best is sought anew.")
             self._best_score, self._best_step, self.best_epoch = -math.inf, None, None
             if stopping:
                 stopping.best_score = torch.tensor(math.inf if stopping.mode == "min" else -math.inf)
@@ -106,10 +105,8 @@ class BestAndLast(Checkpoint):
     def _holds_best(self, path: Path) -> bool:
         if self._best_step is None or not isinstance(checkpoint := read_archive(path), dict):
             return False
-        return (
-            checkpoint.get("global_step") == self._best_step
-            and checkpoint.get("callbacks", {}).get(self.state_key) == self.state_dict()
-        )
+        state = checkpoint.get("callbacks", {}).get(self.state_key)
+        return checkpoint.get("global_step") == self._best_step and state == self.state_dict()
 
     def _save(self, trainer: Trainer) -> None:
         # Last first: a run killed between the two finds its best weights in last.ckpt.

@@ -48,14 +48,11 @@ class Pipeline:
     ) -> None:
         self._command, self.model, self.data, self.task, self._verbose = command, model, data, model.task, verbose
         self.run = RunFolder(command, config, root)
-        monitor = model.monitor
-        self.checkpoints = (
-            BestAndLast(self.run, monitor, model.monitor_mode) if monitor else OnePassCheckpoints(self.run)
-        )
+        monitor, mode = model.monitor, model.monitor_mode
+        self.checkpoints = BestAndLast(self.run, monitor, mode) if monitor else OnePassCheckpoints(self.run)
         callbacks = [*as_list(settings.get("callbacks")), self.run]
-        if settings.get("enable_progress_bar") is not False and not any(
-            isinstance(own, ProgressBar) for own in callbacks
-        ):
+        has_bar = any(isinstance(own, ProgressBar) for own in callbacks)
+        if settings.get("enable_progress_bar") is not False and not has_bar:
             callbacks.append(FitProgress(monitor))
         if settings.get("enable_checkpointing") is not False:
             callbacks.append(self.checkpoints)

@@ -78,9 +78,8 @@ def check_steps(trainer: Trainer, batches: Mapping[str, int]) -> None:
     for split, count in batches.items():
         limit = getattr(trainer, name := f"limit_{split}_batches")
         steps[split] = min(count, limit) if isinstance(limit, int) else int(count * limit)
-        require(
-            steps[split] > 0 or not limit, f"--trainer.{name}", limit, f"0, or at least one of the {count:,} batches"
-        )
+        expected = f"0, or at least one of the {count:,} batches"
+        require(steps[split] > 0 or not limit, f"--trainer.{name}", limit, expected)
     if steps.get("train") and isinstance(interval := trainer.val_check_interval, int):
         fits = 1 <= interval <= (steps["train"] if trainer.check_val_every_n_epoch else interval)
         require(fits, "--trainer.val_check_interval", interval, f"from 1 to an epoch's {steps['train']:,} steps")

@@ -21,18 +21,9 @@ FORMAT_VERSION = 3
 OWN_CLASS = re.compile(rf"({'|'.join(PRODUCT['packages'])})(\.\w+)+")
 # Plain values that decide the result. Devices, loggers and folders belong to the machine, and are not stored.
 TRAINER_SETTINGS = (
-    "max_epochs",
-    "min_epochs",
-    "max_steps",
-    "min_steps",
-    "limit_train_batches",
-    "limit_val_batches",
-    "val_check_interval",
-    "check_val_every_n_epoch",
-    "accumulate_grad_batches",
-    "gradient_clip_val",
-    "gradient_clip_algorithm",
-    "precision",
+    *("max_epochs", "min_epochs", "max_steps", "min_steps", "limit_train_batches", "limit_val_batches"),
+    *("val_check_interval", "check_val_every_n_epoch"),
+    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "precision"),
 )
 
 
@@ -123,10 +114,8 @@ def trained_paths(checkpoint: dict[str, Any]) -> list[str]:
 def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The checkpoint's settings as a config. Parsing one imports its classes, so only this project's are kept."""
     settings = checkpoint["settings"]
-    config = {
-        "seed_everything": int(settings["seed_everything"]),
-        "trainer": {name: value for name, value in settings["trainer"].items() if name in TRAINER_SETTINGS},
-    }
+    trainer = {name: value for name, value in settings["trainer"].items() if name in TRAINER_SETTINGS}
+    config = {"seed_everything": int(settings["seed_everything"]), "trainer": trainer}
     for part in ("model", "data"):
         if OWN_CLASS.fullmatch(settings[part]["class_path"]):
             config[part] = {key: settings[part][key] for key in ("class_path", "init_args")}

@@ -12,7 +12,7 @@ import pooch
 
 from streamkit.configs import CONF, PRODUCT, read_yaml
 from streamkit.errors import UserError
-from streamkit.storage.data_folder import data_folder
+from streamkit.storage.files import data_folder
 
 EDITIONS = CONF / "product/downloads.yaml"
 

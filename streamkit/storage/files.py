@@ -1,4 +1,4 @@
-"""Files that are either whole or as they were, and temporary ones that do not outlast the next run."""
+"""Where files lie; files that are either whole or as they were; temporary ones that do not outlast the next run."""
 
 import os
 import shutil
@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
+
+from streamkit.errors import UserError
 
 SCRATCH = "tcmbn-scratch-"
 
@@ -45,3 +47,16 @@ def _remove_abandoned() -> None:
                 with FileLock(outer / "lock", timeout=0):
                     shutil.rmtree(outer / "contents")
                 shutil.rmtree(outer)
+
+
+def data_folder(must_exist: bool = True) -> Path:
+    chosen = os.environ.get("TCMBN_DATA")
+    root = Path(chosen or "data").expanduser()
+    if chosen and must_exist and not root.is_dir():
+        raise UserError(f"TCMBN_DATA is {chosen}, which is not a folder. Correct it, or unset it.")
+    return root
+
+
+def absolute(path: str | os.PathLike | None) -> str | None:
+    """So that a checkpoint finds its data from any folder."""
+    return None if path is None else os.path.abspath(os.path.expanduser(path))

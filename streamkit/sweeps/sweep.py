@@ -45,9 +45,8 @@ def sweep(arguments: Sequence[str]) -> None:
     folder = options.output or dated(f"{path.stem}_sweep", options.root)
     fits = {name: plan.arguments(trial, added) for name, trial in trials.items()}
     try:
-        outcomes = Jobs(folder, options.processes).run(
-            fits, lambda own: plan.is_reached_by(own.metrics.get(plan.metric))
-        )
+        jobs = Jobs(folder, options.processes)
+        outcomes = jobs.run(fits, lambda own: plan.is_reached_by(own.metrics.get(plan.metric)))
     except (SystemExit, KeyboardInterrupt):
         again = ["lightning", "sweep", *arguments, *["--output", folder.as_posix()] * (not options.output)]
         print(f"\nStopped. To go on: {shlex.join(again)}")
@@ -55,9 +54,8 @@ def sweep(arguments: Sequence[str]) -> None:
     if len(outcomes) < len(fits):
         print(f"{plan.metric} has reached its target of {plan.target}, so the other fits were not started.")
     rows = [
-        trials[name]
-        | {plan.metric: outcome.metrics.get(plan.metric), "run": str(outcome.run or ""), "error": outcome.error}
-        for name, outcome in outcomes.items()
+        trials[name] | {plan.metric: own.metrics.get(plan.metric), "run": str(own.run or ""), "error": own.error}
+        for name, own in outcomes.items()
     ]
     _report(plan, rows, [outcome.idle_settings for outcome in outcomes.values() if outcome.run], folder)
 
@@ -67,9 +65,8 @@ def _logger_flags(flags: list[str]) -> list[str]:
 
 
 def _report(plan: SweepFile, rows: list[dict[str, Any]], idle: list[dict[str, str]], folder: Path) -> None:
-    scored = sorted(
-        (row for row in rows if row[plan.metric] is not None), key=lambda row: row[plan.metric], reverse=plan.maximize
-    )
+    scored = [row for row in rows if row[plan.metric] is not None]
+    scored.sort(key=lambda row: row[plan.metric], reverse=plan.maximize)
     unscored = [row for row in rows if row[plan.metric] is None]
     write_csv(folder / "ranking.csv", [{"rank": n, **row} for n, row in enumerate(scored, 1)] + unscored)
     if not scored:

@@ -52,12 +52,9 @@ class SweepFile:
         require(isinstance(target, int | float | None), f"{path}: the metric's target", target, "a number")
         for setting, choices in parameters.items():
             _check(f"{path}: {setting}", choices, method)
-        unread = [key for key in sweep if key not in KEYS] + [
-            f"metric.{key}" for key in metric if key not in METRIC_KEYS
-        ]
-        unread += [
-            f"{own}.{key}" for own, choices in parameters.items() for key in choices if key not in PARAMETER_KEYS
-        ]
+        unread = [key for key in sweep if key not in KEYS]
+        unread += [f"metric.{key}" for key in metric if key not in METRIC_KEYS]
+        unread += [f"{own}.{key}" for own in parameters for key in parameters[own] if key not in PARAMETER_KEYS]
         notes = ["Bayesian search needs W&B's server, so these settings are drawn at random."] * (method == "bayes")
         notes += [f"`{key}` is not supported here, and is ignored." for key in unread]
         return cls(method, name, goal == "maximize", parameters, _after_fit(path, command), cap, target, notes)

@@ -72,14 +72,8 @@ def needed_file(files: Sequence[Path], name: str, *patterns: str) -> Path:
 
 def split_in_name(name: str) -> str | None:
     """The split that a name such as `events_train.csv` or `dev/part-0.parquet` tells."""
-    return next(
-        (
-            word
-            for word in reversed(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-            if word in SPLIT_NAMES
-        ),
-        None,
-    )
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return next((word for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def columns_in_names(files: Sequence[Path]) -> list[dict[str, str]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pandas as pd
 from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.errors import UserError
@@ -57,10 +58,8 @@ class TextTable:
 @contextmanager
 def database(**config: str) -> Iterator[DuckDBPyConnection]:
     """A scratch database that never reaches the network and leaves no file behind."""
-    with (
-        scratch_folder() as spill,
-        duckdb.connect(config={"temp_directory": str(spill), "autoinstall_known_extensions": False, **config}) as db,
-    ):
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False, **config}
+    with scratch_folder() as spill, duckdb.connect(config={"temp_directory": str(spill), **settings}) as db:
         db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         yield db
 
@@ -116,9 +115,8 @@ def read_table(
 
 def has_columns(db: DuckDBPyConnection, path: Path, columns: Sequence[str]) -> bool:
     """Whether the file is a table whose header names them all."""
-    return kind_of(path) not in PICKLE and set(map(column_key, columns)) <= set(
-        map(column_key, header_of(db, path, columns))
-    )
+    header = [] if kind_of(path) in PICKLE else header_of(db, path, columns)
+    return set(map(column_key, columns)) <= set(map(column_key, header))
 
 
 def read_untouched(db: DuckDBPyConnection, path: Path, required: Sequence[str]) -> tuple[str, list[str]]:
@@ -190,3 +188,9 @@ def _columns(relation: DuckDBPyRelation, header: list[str], constants: dict[str,
 def _no_column(path: Path | str, missing: Sequence[str], header: list[str], fix: str) -> UserError:
     found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
     return UserError(f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n{fix}")
+
+
+def create_cells(db: DuckDBPyConnection, cells: pd.Series) -> TextTable:
+    """A table of one column of text, with a row for each cell, empty or not."""
+    db.from_df(cells.astype("string[pyarrow]").str.strip().replace("", None).to_frame(str(cells.name))).create("cells")
+    return TextTable(FRAME, "cells")

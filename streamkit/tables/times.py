@@ -12,7 +12,7 @@ from streamkit.arrays import Floats
 from streamkit.errors import UserError
 from streamkit.tables.formats import TICKS_A_DAY
 from streamkit.tables.numbers import number_reading
-from streamkit.tables.read import MISSING, TextTable, first_row, quoted
+from streamkit.tables.read import MISSING, TextTable, create_cells, database, first_row, quoted
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
 SECONDS_A_DAY = TICKS_A_DAY["s"]
@@ -58,6 +58,22 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
         joined = f"LEFT JOIN {spellings} AS hours ON {_hour_of(text)} = hours.text"
     columns = f"cells.* REPLACE ({value} AS {quoted(column)}), cells.rowid AS source_row"
     return f"(SELECT {columns} FROM {table} AS cells {joined})", unit
+
+
+def read_times(cells: pd.Series, time_format: str | None) -> tuple[Floats, str]:
+    """As `parse_times` gives them, with NaN for an empty cell."""
+    if cells.dtype.kind in "mM":
+        start = pd.Timedelta(0) if cells.dtype.kind == "m" else pd.Timestamp(0, tz=cells.dt.tz and "UTC")
+        seconds = (cells.dt.as_unit("us") - start.as_unit("us")) / pd.Timedelta(seconds=1)
+        return seconds.to_numpy(float, na_value=np.nan) / SECONDS_A_DAY, DAYS
+    if time_format == "number" and pd.api.types.is_numeric_dtype(cells):
+        times = cells.to_numpy(float, na_value=np.nan)
+        if not np.isinf(times).any():
+            return times, AS_GIVEN
+    with database() as db:
+        timed, unit = parse_times(db, create_cells(db, cells), str(cells.name), time_format)
+        times = db.sql(f"SELECT {quoted(str(cells.name))} FROM {timed} ORDER BY source_row").df().iloc[:, 0]
+    return times.to_numpy(float), unit
 
 
 def shown_times(times: Sequence[float] | Floats, unit: str) -> Any:

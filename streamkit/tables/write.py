@@ -36,9 +36,7 @@ def write_table(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.Re
 
 
 def without_dictionaries(batch: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
-    columns = [
-        cells.dictionary_decode() if pyarrow.types.is_dictionary(cells.type) else cells for cells in batch.columns
-    ]
+    columns = [own.dictionary_decode() if pyarrow.types.is_dictionary(own.type) else own for own in batch.columns]
     return pyarrow.record_batch(columns, batch.schema.names)
 
 

@@ -35,9 +35,7 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
     split = "lower(split)" if with_splits and "split" in relation.columns else "NULL::VARCHAR"
     group = '"group"' if "group" in relation.columns else "NULL::VARCHAR"
     groups = {column: str(ConstantExpression(name)) for column, name in table.groups.items()} or {"label": group}
-    labels = ", ".join(
-        f"{_label(column, relation)} AS {column}, {group} AS {column}_group" for column, group in groups.items()
-    )
+    labels = ", ".join(f"{_label(own, relation)} AS {own}, {group} AS {own}_group" for own, group in groups.items())
     # Taken as a name, a mark for an unknown id would pool strangers into one sequence.
     entity = f"if(entity NOT IN ('NaN', 'nan', {MISSING}), entity, NULL)"
     relation = relation.select(f"{entity} AS entity, time::DOUBLE AS time, {split} AS split, {labels}")

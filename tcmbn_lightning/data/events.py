@@ -63,24 +63,14 @@ class Events:
         times, splits = self.times[events], self.splits[events]
         return Events(self.entities[sequences], starts, times, splits, label_starts, self.label_ids[rows])
 
-    def first(self, counts: Indices) -> "Events":
-        """So many of each sequence's events."""
-        kept = np.arange(len(self.times)) < (self.starts[:-1] + counts).repeat(self.lengths)
-        sizes = np.diff(self.label_starts)
-        labels = offsets_of(sizes[kept]), self.label_ids[kept.repeat(sizes)]
-        return Events(self.entities, offsets_of(counts), self.times[kept], self.splits[kept], *labels)
-
     def extended(self, times: Floats, sizes: Indices, label_ids: Indices) -> "Events":
         """Each sequence with one more event, which holds so many of the labels."""
         ends = self.starts[1:]
-        return Events(
-            entities=self.entities,
-            starts=self.starts + np.arange(len(self.starts)),
-            times=np.insert(self.times, ends, times),
-            splits=np.insert(self.splits, ends, Split.TEST),
-            label_starts=offsets_of(np.insert(np.diff(self.label_starts), ends, sizes)),
-            label_ids=np.insert(self.label_ids, self.label_starts[ends].repeat(sizes), label_ids),
-        )
+        all_sizes = np.insert(np.diff(self.label_starts), ends, sizes)
+        all_ids = np.insert(self.label_ids, self.label_starts[ends].repeat(sizes), label_ids)
+        starts, label_starts = self.starts + np.arange(len(self.starts)), offsets_of(all_sizes)
+        times, splits = np.insert(self.times, ends, times), np.insert(self.splits, ends, Split.TEST)
+        return Events(self.entities, starts, times, splits, label_starts, all_ids)
 
     def training_rates(self, labels: int) -> Floats:
         """The share of training events that hold each label."""

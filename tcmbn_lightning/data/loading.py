@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from streamkit.storage.cache import CacheEntry, program_files
-from streamkit.storage.data_folder import absolute
+from streamkit.storage.files import absolute
 from streamkit.tables.find import common_path
 from streamkit.tables.read import database
 from tcmbn_lightning.data.coded_rows import code_rows

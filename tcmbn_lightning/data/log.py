@@ -110,14 +110,8 @@ def _to_events(coded: CodedRows, origin: str) -> Events:
         )
     distinct = ~(same_event & np.r_[False, label_ids[1:] == label_ids[:-1]])
     first = ~same_event
-    return Events(
-        entities=entities,
-        starts=offsets_of(np.bincount(sequence[first])),
-        times=times[first],
-        splits=splits[first],
-        label_starts=np.flatnonzero(np.append(first[distinct], True)),
-        label_ids=label_ids[distinct],
-    )
+    starts, label_starts = offsets_of(np.bincount(sequence[first])), np.flatnonzero(np.append(first[distinct], True))
+    return Events(entities, starts, times[first], splits[first], label_starts, label_ids[distinct])
 
 
 def _sorted_columns(rows: list[pa.RecordBatch]) -> list[np.ndarray]:

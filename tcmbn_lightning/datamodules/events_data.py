@@ -13,7 +13,7 @@ from streamkit.console import left_out_lines, with_details
 from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamData
 from streamkit.storage.checkpoints import global_seed
-from streamkit.storage.data_folder import absolute, data_folder
+from streamkit.storage.files import absolute, data_folder
 from streamkit.tables.delimited import column_key
 from streamkit.tables.formats import Frame
 from streamkit.tables.read import column_names
@@ -25,9 +25,8 @@ from tcmbn_lightning.data.groups import choose_q
 from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batches import Batches
+from tcmbn_lightning.features.batches import Batches, Windows, windows_of
 from tcmbn_lightning.features.loader import Loader
-from tcmbn_lightning.features.windows import Windows, windows_of
 from tcmbn_lightning.sources.resolution import read_resolution
 from tcmbn_lightning.sources.source import Reading, Source
 
@@ -92,12 +91,8 @@ class EventsData(StreamData):
         if resolution is not None:
             read_resolution(resolution)
         is_path = isinstance(path, str | os.PathLike | None)
-        require(
-            is_path or hasattr(path, "__arrow_c_stream__"),
-            "path",
-            type(path),
-            "a path, or a data frame that is not lazy",
-        )
+        is_frame = hasattr(path, "__arrow_c_stream__")
+        require(is_path or is_frame, "path", type(path), "a path, or a data frame that is not lazy")
         own = {"path": absolute(path) if is_path else None, "split_by": split_by and column_key(split_by)}  # type: ignore[arg-type]
         self.hparams.update(own, labels=column_names(labels or []) or None)
         settings = {name: self.hparams[name] for name in signature(Reading).parameters if name != "frame"}
@@ -187,11 +182,8 @@ class EventsData(StreamData):
         return {split.name.lower(): len(self._loader(split)) for split in splits if self.has_examples(split)}
 
     def counts(self) -> dict[str, int]:
-        return {
-            "data/sequences": len(self.events.entities),
-            "data/events": len(self.events.times),
-            "data/labels": len(self.schema.labels),
-        }
+        sequences, events, labels = len(self.events.entities), len(self.events.times), len(self.schema.labels)
+        return {"data/sequences": sequences, "data/events": events, "data/labels": labels}
 
     def fingerprint(self) -> str:
         return f"{self.events.fingerprint()} {self.schema}"
@@ -212,17 +204,15 @@ class EventsData(StreamData):
         lines = [self.sizes(), f"times from {first} to {last}, in {unit}"]
         lines.append("sequences by split: " + ", ".join(f"{count:,} {split}" for split, count in entities.items()))
         if long := np.count_nonzero(events.lengths > self.window):
-            lines.append(
-                f"{long:,} sequences of over {self.window:,} events are read in overlapping windows (--data.window)"
-            )
+            how = "are read in overlapping windows (--data.window)"
+            lines.append(f"{long:,} sequences of over {self.window:,} events {how}")
         if self.schema.q:
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
         lines += left_out_lines(dataset.left_out)
         if dataset.not_scored:
             lines.append(f"not scored: {dataset.not_scored:,} events that the model was trained or chosen on")
-        return with_details(
-            f"Data: {self.edition}, from {dataset.provenance.origin}", *lines, *dataset.provenance.notes
-        )
+        origin, notes = dataset.provenance.origin, dataset.provenance.notes
+        return with_details(f"Data: {self.edition}, from {origin}", *lines, *notes)
 
     def _with_q(self, dataset: Dataset) -> Dataset:
         """A trained model's q stays, where the settings and the data choose none."""

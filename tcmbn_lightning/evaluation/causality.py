@@ -7,11 +7,11 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from streamkit.arrays import Indices, offsets_of
+from streamkit.arrays import offsets_of, ranges
 from streamkit.errors import UserError
 from streamkit.private import is_hooked
 from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.examples import predicting
+from tcmbn_lightning.data.examples import Examples, after, predicting
 from tcmbn_lightning.features.batches import Batches
 
 SEQUENCES, EVENTS, CUTS = 12, 24, 4
@@ -39,19 +39,18 @@ class Causality(Callback):
 
 def reads_ahead(model: Any, events: Events, length: int) -> bool:
     """Whether an event is predicted otherwise from its whole sequence than from the events before it alone."""
-    events = events.of_sequences(np.argsort(-events.lengths.clip(max=length), kind="stable")[:SEQUENCES])
-    events = events.first(events.lengths.clip(max=length))
-    predicted = np.delete(np.arange(len(events.times)), events.starts[:-1])
-    seen = _probabilities(model, events, predicted, length)
-    if not torch.equal(seen, _probabilities(model, events, predicted, length)):
+    longest = np.sort(np.argsort(-events.lengths.clip(max=length), kind="stable")[:SEQUENCES])
+    counts = events.lengths[longest].clip(max=length) - 1
+    examples = predicting(events, ranges(events.starts[longest] + 1, counts))
+    seen = _probabilities(model, events, examples, length)
+    if not torch.equal(seen, _probabilities(model, events, examples, length)):
         return False  # It draws at random, so a difference would prove nothing.
-    rows, none = events.lengths - 1, np.zeros(len(events.entities), np.int64)
+    examples = examples if model.sees_next_time else after(events, examples.latest)
     for cut in range(CUTS):
-        kept = 1 + (CUTS * np.arange(len(rows)) + cut) % rows
-        times = events.times[events.starts[:-1] + kept - (not model.sees_next_time)]
-        shortened = events.first(kept).extended(times, none, none[:0])
-        unseen = _probabilities(model, shortened, shortened.starts[1:] - 1, length)
-        if not torch.allclose(seen[offsets_of(rows)[:-1] + kept - 1], unseen, TOLERANCE, TOLERANCE / 100):
+        # A batch holds no event past its last example's moment.
+        alone = offsets_of(counts)[:-1] + (CUTS * np.arange(len(counts)) + cut) % counts
+        unseen = _probabilities(model, events, examples.take(alone), length)
+        if not torch.allclose(seen[alone], unseen, TOLERANCE, TOLERANCE / 100):
             return True
     return False
 
@@ -63,8 +62,8 @@ def _is_ours(model: Any) -> bool:
 
 
 @torch.no_grad()
-def _probabilities(model: Any, events: Events, targets: Indices, window: int) -> Tensor:
-    batches = Batches(events, predicting(events, targets), model.schema, window)
+def _probabilities(model: Any, events: Events, examples: Examples, window: int) -> Tensor:
+    batches = Batches(events, examples, model.schema, window)
     batch = batches.of(np.arange(len(batches.sizes)))
     modes = {module: module.training for module in model.modules()}
     probabilities = model.eval().validation_step(batch.to(model.device), 0)["probabilities"]

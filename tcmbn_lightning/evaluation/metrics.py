@@ -55,22 +55,14 @@ class LabelScores:
         """Without a threshold, which is then NaN, there is no F1 and no Hamming loss."""
         ranked = ~np.isnan(self.auc)
         wrong = _at(self.predicted - 2 * self.correct, threshold) + self.support
-        return {
-            "auc": float(np.average(self.auc[ranked], weights=self.support[ranked])) if ranked.any() else np.nan,
-            "f1": float(_at(self.weighted_f1, threshold)),
-            "hamming": float(wrong.mean() / max(self.events, 1)),
-            "nll": self.nll,
-            **self.pooled,
-        }
+        auc = float(np.average(self.auc[ranked], weights=self.support[ranked])) if ranked.any() else np.nan
+        f1, hamming = float(_at(self.weighted_f1, threshold)), float(wrong.mean() / max(self.events, 1))
+        return {"auc": auc, "f1": f1, "hamming": hamming, "nll": self.nll, **self.pooled}
 
     def by_label(self, threshold: float) -> dict[str, Floats]:
         predicted, correct = _at(self.predicted, threshold), _at(self.correct, threshold)
-        return {
-            "auc": self.auc,
-            "f1": _at(self.f1, threshold),
-            "precision": correct / np.maximum(predicted, 1),
-            "recall": correct / np.maximum(self.support, 1),
-        }
+        precision, recall = correct / np.maximum(predicted, 1), correct / np.maximum(self.support, 1)
+        return {"auc": self.auc, "f1": _at(self.f1, threshold), "precision": precision, "recall": recall}
 
 
 def label_scores(probabilities: NDArray[np.floating], targets: Flags, nll: float) -> LabelScores:
@@ -95,9 +87,8 @@ def ranking_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
     hits = targets.gather(1, probabilities.topk(deepest).indices)[sizes > 0]
     sizes, discounts = sizes[sizes > 0], 1 / torch.arange(2, deepest + 2, device=hits.device).log2()
     recalls = [(hits[:, :k].sum(1) / sizes).sum() for k in RANKS]
-    gains = [
-        ((hits * discounts)[:, :k].sum(1) / discounts.cumsum(0)[sizes.clamp(max=k).long() - 1]).sum() for k in RANKS
-    ]
+    ideals = [discounts.cumsum(0)[sizes.clamp(max=k).long() - 1] for k in RANKS]
+    gains = [((hits * discounts)[:, :k].sum(1) / ideal).sum() for k, ideal in zip(RANKS, ideals, strict=True)]
     return torch.stack([*recalls, *gains, sizes.new_tensor(len(sizes))])
 
 

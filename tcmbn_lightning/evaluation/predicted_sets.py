@@ -40,9 +40,8 @@ def set_scores(sums: Tensor, events: int) -> dict[str, float]:
 def _best_for_f1(probabilities: Tensor, fewest: int) -> Tensor:
     """The top k have an expected F1 of about 2 × their probabilities' sum / (k + the expected size)."""
     expected = probabilities.sum(1, keepdim=True).nan_to_num()
-    most = torch.maximum((MOST_OVER_EXPECTED * expected).floor(), expected.round()).clamp(
-        fewest, probabilities.shape[1]
-    )
+    most = torch.maximum((MOST_OVER_EXPECTED * expected).floor(), expected.round())
+    most = most.clamp(fewest, probabilities.shape[1])
     top = probabilities.topk(max([1, *most.long().unique().tolist()])).values
     sizes = torch.arange(1, top.shape[1] + 1, device=top.device)
     best = (top.cumsum(1) / (sizes + expected)).masked_fill(sizes > most, -1).argmax(1, keepdim=True)

@@ -11,8 +11,8 @@ import pandas as pd
 from streamkit.cli.subcommands import fit
 from streamkit.errors import UserError
 from streamkit.runs.run_folder import dated
-from streamkit.storage.data_folder import data_folder
 from streamkit.storage.downloads import editions, fetch
+from streamkit.storage.files import data_folder
 from tcmbn_lightning.api import load
 from tcmbn_lightning.graphs.binary import mixture_moments
 from tcmbn_lightning.graphs.drawing import Layout, draw
@@ -56,9 +56,7 @@ def votes(output: Path) -> Iterator[str]:
     for graph in graphs:
         strengths = graph.strengths
         together, apart = (np.count_nonzero(sign * strengths[democrats][:, republicans] > 0) for sign in (1, -1))
-        to_democrats, to_republicans = (
-            np.count_nonzero(strengths[both][:, side] > 0) for side in (democrats, republicans)
-        )
+        to_democrats, to_republicans = ((strengths[both][:, side] > 0).sum() for side in (democrats, republicans))
         yield (
             f"votes: {graph.summary}. Across the parties, {together} are positive and {apart} negative. "
             f"Seat {both.argmax() + 1} has positive edges to {to_democrats} Democrats and {to_republicans} Republicans."
@@ -77,10 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
     lines: list[str] = []
-    for name, findings in {
-        "Dunnhumby": dunnhumby(options.output, options.ckpt_path),
-        "Votes": votes(options.output),
-    }.items():
+    drawn = {"Dunnhumby": dunnhumby(options.output, options.ckpt_path), "Votes": votes(options.output)}
+    for name, findings in drawn.items():
         try:
             lines += findings
         except UserError as error:

@@ -47,14 +47,9 @@ class Cell:
         config = [f"--config=models/{MODELS[self.model]}"] if MODELS[self.model] else []
         settings = {"knowledge_weight": weight, "components": self.components}
         own = [f"--model.{name}={value}" for name, value in settings.items() if value is not None]
+        name, rest = " ".join([self.model, *own]), [*config, *flags, *own]
         return {
-            " ".join([data.edition, self.model, *own, f"seed {seed}"]): [
-                *chosen,
-                *config,
-                *flags,
-                *own,
-                f"--seed_everything={seed}",
-            ]
+            f"{data.edition} {name} seed {seed}": [*chosen, *rest, f"--seed_everything={seed}"]
             for data, chosen in zip(self.data.replicates, self.data.flags(), strict=True)
             for seed in range(seeds)
         }
@@ -91,9 +86,7 @@ def rows_of(target: str, data: PaperSet, cells: list[Cell], outcomes: dict[str, 
         return [Row(SETS[data.name], "", note=data.fault)]
     rows = [cell.row(outcomes, seeds) for cell in cells]
     if target == "figure2":
-        return [
-            replace(row, model=f"{size} components", published={}) for row, size in zip(rows, COMPONENTS, strict=True)
-        ]
+        return [replace(row, model=f"{k} components", published={}) for row, k in zip(rows, COMPONENTS, strict=True)]
     if target == "table5":
         return [rows[0], replace(rows[1], model="TCMBN, λ = 0", published=WITHOUT_KNOWLEDGE[data.name])]
     rows.sort(key=lambda row: [*PAPERS_MODELS, *MODELS].index(row.model))
@@ -123,9 +116,7 @@ def reproduce(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("lightning reproduce", description=__doc__, allow_abbrev=False)
     parser.add_argument("target", choices=DEFAULT_SETS, help="table2 also gives Table 3")
     parser.add_argument("--sets", nargs="+", choices=SETS, help="only some of the table's")
-    parser.add_argument(
-        "--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="MODEL", help=", ".join(MODELS)
-    )
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--seeds", type=int, default=1, help="fits of each cell")
     parser.add_argument("--replicates", type=int, choices=range(1, 6), default=5, help="of PM and HM")
     parser.add_argument("--processes", type=int, help="fits at once; by default one a GPU, or else one a core")
@@ -145,11 +136,8 @@ def reproduce(arguments: Sequence[str]) -> None:
     fits = [cell.fits(weight, options.seeds, flags) for cell in slowest_first for weight in cell.lambdas]
     outcomes = jobs.run({name: fit for own in fits for name, fit in own.items()})
 
-    rows = [
-        row
-        for data, own in zip(sets, cells, strict=True)
-        for row in rows_of(target, data, own, outcomes, options.seeds)
-    ]
+    by_set = zip(sets, cells, strict=True)
+    rows = [row for data, own in by_set for row in rows_of(target, data, own, outcomes, options.seeds)]
     for table in tables_of(target, rows, {SETS[data.name]: data.describe() for data in sets}):
         print(f"\n{table.write(options.output)}")
     if target == "figure2":

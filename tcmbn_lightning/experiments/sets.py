@@ -7,8 +7,8 @@ import numpy as np
 
 from streamkit.configs import find_config, read_yaml
 from streamkit.errors import UserError
-from streamkit.storage.data_folder import data_folder
 from streamkit.storage.downloads import editions, fetch
+from streamkit.storage.files import data_folder
 from streamkit.tables.splits import Split
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.datamodules.named import SyntheticData
@@ -34,10 +34,8 @@ class PaperSet:
         variants = [{"replicate": n + 1} for n in range(replicates)] if kind is SyntheticData else [{}]
         found = [kind(**settings | variant) for variant in variants]
         source = found[0].source
-        folder, supply = (
-            data_folder(must_exist=False) / source.name,
-            f"Put {source.files} in $TCMBN_DATA/{source.name}.",
-        )
+        folder = data_folder(must_exist=False) / source.name
+        supply = f"Put {source.files} in $TCMBN_DATA/{source.name}."
         if download and not folder.is_dir() and source.name in editions():
             try:
                 fetch(editions()[source.name], folder)
@@ -56,13 +54,8 @@ class PaperSet:
 
     def flags(self) -> list[list[str]]:
         """For each replicate."""
-        return [
-            [
-                f"--config=tcmbn_{self.name}",
-                *(f"--data.{key}={data.hparams[key]}" for key in {"replicate"} & {*data.hparams}),
-            ]
-            for data in self.replicates
-        ]
+        config, numbers = f"--config=tcmbn_{self.name}", (data.hparams.get("replicate") for data in self.replicates)
+        return [[config, f"--data.replicate={number}"] if number else [config] for number in numbers]
 
     def describe(self) -> str:
         if self.fault:

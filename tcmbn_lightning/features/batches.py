@@ -1,7 +1,7 @@
-"""Makes the batch of any of the examples' windows."""
+"""Cuts examples into windows, the runs of events that a model reads at once, and makes the batch of any windows."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +14,27 @@ from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batch import Batch, Counts, Sequences, Sparse
 from tcmbn_lightning.features.habits import Scales, habits_of
 from tcmbn_lightning.features.tally import saved_tallies, tallies_of
-from tcmbn_lightning.features.windows import windows_of
 
 # A batch that is not trained on has about this many events × labels, and no more events than this.
 EVALUATION_CELLS, EVALUATION_EVENTS = 2**19, 2**12
+
+
+class Windows(NamedTuple):
+    """Window w reads from event `starts[w]` on, and answers the examples from `bounds[w]` to `bounds[w + 1]`."""
+
+    starts: Indices
+    bounds: Indices
+    lengths: Indices
+    """How many events it reads."""
+
+
+def windows_of(events: Events, examples: Examples, size: int) -> Windows:
+    """A long sequence's windows overlap by half, so that no answer rests on less than half a window."""
+    origins, step = events.starts[examples.entities], size // 2
+    starts = origins + step * np.maximum((examples.latest + 1 - origins - size) // step + 1, 0)
+    bounds = np.flatnonzero(np.diff(starts, prepend=-1, append=-1))
+    bounds = bounds if len(bounds) else np.zeros(1, np.int64)
+    return Windows(starts := starts[bounds[:-1]], bounds, examples.latest[bounds[1:] - 1] + 1 - starts)
 
 
 class Batches:
@@ -49,10 +66,8 @@ class Batches:
             features["counts"] = Counts(_floats(so_far), counts)
             if self._scales:
                 features["habits"] = habits_of(events, examples, tallies, self._scales)
-        targets, gaps = (
-            self._label_sets(examples.latest + 1, examples.until),
-            events.times[examples.until] - examples.as_of,
-        )
+        targets = self._label_sets(examples.latest + 1, examples.until)
+        gaps = events.times[examples.until] - examples.as_of
         return Batch(targets, _floats(gaps), features, examples.size + int(self._opens_sequence[chosen].sum()))
 
     def in_order(self) -> Iterator[tuple[Examples, Batch]]:
@@ -68,9 +83,8 @@ class Batches:
         rows, offsets, latest = ranges(starts, lengths), offsets_of(lengths), None
         if len(rows) > examples.size:
             latest = torch.from_numpy(examples.latest + (offsets[:-1] - starts).repeat(self._example_counts[chosen]))
-        return Sequences(
-            _floats(times[rows] - times[starts].repeat(lengths)), self._label_sets(rows, rows), offsets, latest
-        )
+        elapsed = _floats(times[rows] - times[starts].repeat(lengths))
+        return Sequences(elapsed, self._label_sets(rows, rows), offsets, latest)
 
     def _label_sets(self, firsts: Indices, lasts: Indices) -> Sparse:
         """A row for each run of events, with the labels that they hold."""
@@ -80,10 +94,8 @@ class Batches:
         return self._sparse(sizes, labels, np.ones(len(labels), np.float32))
 
     def _sparse(self, sizes: Indices, labels: np.ndarray, values: np.ndarray) -> Sparse:
-        places = np.arange(len(sizes)).repeat(sizes), labels.astype(np.int64)
-        return Sparse(
-            torch.from_numpy(places[0]), torch.from_numpy(places[1]), _floats(values), (len(sizes), self._labels)
-        )
+        rows, columns = torch.from_numpy(np.arange(len(sizes)).repeat(sizes)), torch.from_numpy(labels.astype(np.int64))
+        return Sparse(rows, columns, _floats(values), (len(sizes), self._labels))
 
 
 def cuts_of(sizes: Indices, most: int) -> Indices:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import f4, f8, from_dtype
+from numba import f4, f8, from_dtype, typeof
+from numba.core.types import Tuple
 from numpy.typing import NDArray
 
 from streamkit.arrays import Floats, Floats32, Indices
@@ -20,9 +21,9 @@ from tcmbn_lightning.features.tally import (
     IDS,
     INDICES,
     MEMORY,
+    NOTHING_SAVED,
     QUICK_DECAY,
     QUICK_FADED,
-    ROWS,
     SLOW_DECAY,
     SLOW_FADED,
     Tallies,
@@ -47,6 +48,7 @@ INSTANT = 0.01
 RAREST = 1e-4
 
 TIMES, OUTPUTS = f8[::1], [from_dtype(own)[::1] for own in (ENTITY, PAIR)]
+PAST, SCALES = Tuple((TIMES, INDICES, IDS)), Tuple((f4[::1], INDICES, f8))
 inlined = jit(error_model="numpy", inline="always")
 
 
@@ -66,7 +68,7 @@ class Scales(NamedTuple):
 def habits_of(events: Events, examples: Examples, tallies: Tallies, scales: Scales) -> Habits:
     of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(tallies.rows), PAIR)
     past = events.times, events.label_starts, events.label_ids
-    _describe(events.starts[examples.entities], examples.as_of, *tallies, *past, *scales, of_entities, of_pairs)
+    _describe(events.starts[examples.entities], examples.as_of, tallies, past, tuple(scales), of_entities, of_pairs)
     return Habits(*(torch.from_numpy(own[:, None].view(np.float32)) for own in (of_entities, of_pairs)))
 
 
@@ -116,12 +118,9 @@ def _describe_pair(
     ago, since, age = event - last, (now - times[last]) / gap, (now - times[first]) / gap
     faded, whole = min(ago, MEMORY), min(so_far, MEMORY)
     out["share"] = _log_odds(count, so_far, rate)
-    out["slow_share"] = _log_odds(
-        own["slow_count"] * SLOW_FADED[faded], (1 - SLOW_FADED[whole]) / (1 - SLOW_DECAY), rate
-    )
-    out["quick_share"] = _log_odds(
-        own["quick_count"] * QUICK_FADED[faded], (1 - QUICK_FADED[whole]) / (1 - QUICK_DECAY), rate
-    )
+    slow_total, quick_total = (1 - SLOW_FADED[whole]) / (1 - SLOW_DECAY), (1 - QUICK_FADED[whole]) / (1 - QUICK_DECAY)
+    out["slow_share"] = _log_odds(own["slow_count"] * SLOW_FADED[faded], slow_total, rate)
+    out["quick_share"] = _log_odds(own["quick_count"] * QUICK_FADED[faded], quick_total, rate)
     out["in_last"], out["in_second_last"] = ago == 0, event - 1 in (last, second_last)
     out["in_third_last"] = event - 2 in (last, second_last, own["third_last"])
     out["seen"], out["only_once"], out["count"] = 1, count == 1, _log(count) / 2
@@ -134,22 +133,11 @@ def _describe_pair(
         out["overdue"] = min(since / interval, 3)
 
 
-@jit((INDICES, TIMES, INDICES, INDICES, ROWS, TIMES, INDICES, IDS, f4[::1], INDICES, f8, *OUTPUTS), error_model="numpy")
+@jit((INDICES, TIMES, typeof(NOTHING_SAVED), PAST, SCALES, *OUTPUTS), error_model="numpy")
 def _describe(
-    origins: Indices,
-    as_of: Floats,
-    latest: Indices,
-    offsets: Indices,
-    tallies: np.ndarray,
-    times: Floats,
-    starts: Indices,
-    ids: NDArray[np.int32],
-    rates: Floats32,
-    groups: Indices,
-    gap: float,
-    of_entities: np.ndarray,
-    of_pairs: np.ndarray,
+    origins: Indices, as_of: Floats, counted: Tallies, past: Any, scales: Any, of_entities: Any, of_pairs: Any
 ) -> None:
+    (latest, offsets, tallies), (times, starts, ids), (rates, groups, gap) = counted, past, scales
     held_by, followed, group_counts = np.full(len(rates), -1), np.zeros(len(rates)), np.zeros(len(rates), np.int64)
     unpaced, slow_pace, quick_pace = 0, 0.0, 0.0
     for example, event in enumerate(latest):

@@ -14,17 +14,14 @@ from tcmbn_lightning.data.examples import Examples, after
 SLOW_DECAY, QUICK_DECAY = 0.97, 0.8
 # Further back than this many events, the slower decay leaves less than float32 can hold.
 MEMORY = 600
-SLOW_FADED, QUICK_FADED = (
-    decay ** np.arange(MEMORY + 1.0) * (np.arange(MEMORY + 1) < MEMORY) for decay in (SLOW_DECAY, QUICK_DECAY)
-)
+AGES = np.arange(MEMORY + 1.0)
+SLOW_FADED, QUICK_FADED = (decay**AGES * (AGES < MEMORY) for decay in (SLOW_DECAY, QUICK_DECAY))
 # A label's count; its first and its latest three events; and its count under each decay, as of the latest.
-TALLY = np.dtype(
-    [(name, "i4") for name in ("label", "count", "first", "last", "second_last", "third_last")]
-    + [("slow_count", "f8"), ("quick_count", "f8")]
-)
+WHOLE_FIELDS = "label", "count", "first", "last", "second_last", "third_last"
+TALLY = np.dtype([*((name, "i4") for name in WHOLE_FIELDS), ("slow_count", "f8"), ("quick_count", "f8")])
 # A long sequence's tally is saved this often, and less so with many labels, so that an event costs 20 bytes at most.
 EVENTS_BETWEEN_SAVES = 1024
-INDICES, IDS, ROWS = numba.int64[::1], numba.int32[::1], numba.from_dtype(TALLY)[::1]
+INDICES, IDS = numba.int64[::1], numba.int32[::1]
 
 
 class Tallies(NamedTuple):
@@ -48,9 +45,7 @@ def saved_tallies(events: Events, labels: int) -> Tallies:
 
 def tallies_of(events: Events, examples: Examples, labels: int, saved: Tallies) -> Tallies:
     origins = events.starts[examples.entities]
-    return Tallies(
-        examples.latest, *_carry(origins, examples.latest, events.label_starts, events.label_ids, labels, *saved)
-    )
+    return _carry(origins, examples.latest, events.label_starts, events.label_ids, labels, saved)
 
 
 @jit(inline="always")
@@ -70,29 +65,22 @@ def _count(tally: np.ndarray, places: Indices, distinct: int, event: int, label:
     return distinct
 
 
-@jit((*[INDICES] * 3, IDS, numba.int64, INDICES, INDICES, ROWS))
+@jit((INDICES, INDICES, INDICES, IDS, numba.int64, numba.typeof(NOTHING_SAVED)))
 def _carry(
-    origins: Indices,
-    latest: Indices,
-    label_starts: Indices,
-    label_ids: NDArray[np.int32],
-    labels: int,
-    saved_events: Indices,
-    saved_offsets: Indices,
-    saved_rows: np.ndarray,
-) -> tuple[Indices, np.ndarray]:
+    origins: Indices, latest: Indices, label_starts: Indices, label_ids: np.ndarray, labels: int, saved: Tallies
+) -> Tallies:
     """Each example goes on from the one before it, or else from the last save before it, or else from its origin."""
     tally, places = np.empty(labels, TALLY), np.zeros(labels, np.int64)
     offsets, rows = np.zeros(len(latest) + 1, np.int64), np.empty(len(latest) * min(labels, 32), TALLY)
     uncounted = distinct = 0
     for example, event in enumerate(latest):
-        save = np.searchsorted(saved_events, event, "right") - 1
-        is_saved = save >= 0 and saved_events[save] >= origins[example]
-        start = saved_events[save] + 1 if is_saved else origins[example]
+        save = np.searchsorted(saved.events, event, "right") - 1
+        is_saved = save >= 0 and saved.events[save] >= origins[example]
+        start = saved.events[save] + 1 if is_saved else origins[example]
         if not start < uncounted <= event + 1:
-            uncounted, distinct = start, saved_offsets[save + 1] - saved_offsets[save] if is_saved else 0
+            uncounted, distinct = start, saved.offsets[save + 1] - saved.offsets[save] if is_saved else 0
             for place in range(distinct):
-                tally[place] = saved_rows[saved_offsets[save] + place]
+                tally[place] = saved.rows[saved.offsets[save] + place]
                 places[tally[place]["label"]] = place
         for counted in range(uncounted, event + 1):
             for label in label_ids[label_starts[counted] : label_starts[counted + 1]]:
@@ -102,4 +90,4 @@ def _carry(
             rows = np.concatenate((rows, np.empty(offsets[example + 1], TALLY)))
         for place in range(distinct):
             rows[offsets[example] + place] = tally[place]
-    return offsets, rows[: offsets[-1]]
+    return Tallies(latest, offsets, rows[: offsets[-1]])

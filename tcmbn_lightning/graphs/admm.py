@@ -185,11 +185,8 @@ def solve(
             imbalance = _imbalance(v, p, v_before, p_before, preconditioner.rho)
             if not 1 / 3 < imbalance < 3:
                 stiffness = min(max(stiffness * min(max(imbalance, 1 / 30), 30) ** 0.7, 1e-10), 1e6)
-                multipliers, preconditioner, remembered = (
-                    preconditioner.rho * (v - p),
-                    _preconditioner(q, stiffness * scales),
-                    0,
-                )
+                multipliers = preconditioner.rho * (v - p)
+                preconditioner, remembered = _preconditioner(q, stiffness * scales), 0
                 v, bounds = _state(p, multipliers, gamma, preconditioner.rho)
         slot, previous, used = remembered % MEMORY, (remembered - 1) % MEMORY, min(remembered + 1, MEMORY)
         _step(v, p, q, gradient, preconditioner, states[slot], changes[slot])

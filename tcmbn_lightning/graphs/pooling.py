@@ -1,6 +1,7 @@
 """From a model and entities' histories to graphs: the next event's covariance (Eq. 12), averaged over chosen events."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,7 @@ import torch
 
 from streamkit.arrays import Indices
 from streamkit.errors import UserError, require
-from streamkit.tables.read import database, first_row, read_table
-from streamkit.tables.times import DAYS, parse_times, shown_times
+from streamkit.tables.times import DAYS, read_times, shown_times
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import after
 from tcmbn_lightning.features.batches import Batches
@@ -26,12 +26,7 @@ MOST_EVENTS, DEFAULT_LABELS = 10_000, 300
 class Selection:
     """The events after which the model is asked what comes next. Each condition narrows the others.
 
-    Args:
-        positions: One graph for each: 1 is after every entity's first event.
-        since: Only events from this date or time on.
-        before: Only events before this date or time.
-        entity: Only this entity's events. With no other condition, its last.
-        max_labels: Only so many labels, the most frequent in training.
+    Its fields are the options of `lightning graph`.
     """
 
     positions: int | Sequence[int] = ()
@@ -81,17 +76,13 @@ def require_graph(model: EventModel) -> None:
 
 
 def model_graphs(
-    model: EventModel,
-    events: Events,
-    window: int,
-    selection: Selection,
-    sparsity: Sparsity,
-    most_events: int = MOST_EVENTS,
+    model: EventModel, events: Events, window: int, selection: Selection, sparsity: Sparsity, most: int = MOST_EVENTS
 ) -> list[LabelGraph]:
+    """Each from a sample of at most so many events."""
     require_graph(model)
     labels = np.sort(np.argsort(-np.array(model.schema.rates), kind="stable")[: selection.max_labels])
     return [
-        sparsity.graph(title, pooled_moments(model, events, window, _sample(chosen, most_events), labels))
+        sparsity.graph(title, pooled_moments(model, events, window, _sample(chosen, most), labels))
         for title, chosen in list(selection.chosen(events, model.schema.time_unit))
     ]
 
@@ -115,13 +106,9 @@ def pooled_moments(model: EventModel, events: Events, window: int, chosen: Indic
 
 def _read_time(name: str, text: Any, unit: str) -> float:
     """Spelled as a table's times may be."""
-    with database() as db:
-        table = read_table(db, pd.DataFrame({"time": [str(text)]}), ["time"])
-        try:
-            times, own_unit = parse_times(db, table, "time", None if unit == DAYS else "number")
-            (time,) = first_row(db, f"SELECT time FROM {times}") or (None,)
-        except UserError:
-            time = None
+    with suppress(UserError):
+        (time,), own_unit = read_times(pd.Series([str(text)], name="time"), None if unit == DAYS else "number")
+        if own_unit == unit and not np.isnan(time):
+            return time
     expected = "a date such as 2024-01-31" if unit == DAYS else "a number, as the data's times are"
-    require(time is not None and own_unit == unit, name, text, expected)
-    return time
+    raise UserError(f"{name} must be {expected}, but is {text!r}.")

@@ -1,11 +1,13 @@
 """TCMBN: a transformer under a conditional mixture of Bernoulli network (Shou et al., AAAI 2023)."""
 
+from typing import ClassVar
+
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import StepLR
 
 from tcmbn_lightning.models.base import EventModel
-from tcmbn_lightning.nn.heads import Head, MixtureHead
+from tcmbn_lightning.nn.heads import Head, LogisticHead, MixtureHead
 from tcmbn_lightning.nn.transformer import TransformerEncoder
 
 ENCODER_SIZES = ("d_model", "d_inner", "layers", "heads", "d_k", "d_v")
@@ -60,3 +62,13 @@ class TCMBN(EventModel):
 def papers_optimizer(model: EventModel) -> OptimizerLRScheduler:
     optimizer = torch.optim.Adam(model.parameters(), model.hparams["learning_rate"], eps=1e-5, fused=model.may_fuse)
     return [optimizer], [StepLR(optimizer, step_size=10, gamma=0.9)]
+
+
+class TransformerLG(TCMBN):
+    """It takes TCMBN's settings, and has no use for `components`."""
+
+    has_graph = False
+    unused_settings: ClassVar = {"components": "Transformer-LG has no mixture"}
+
+    def make_head(self, labels: int) -> Head:
+        return LogisticHead(self.hparams["d_model"], labels)

@@ -55,11 +55,8 @@ class TCMBNPlus(EventModel):
     ) -> None:
         super().__init__(knowledge_weight, patience)
         self.save_hyperparameters()
-        self.check_settings(
-            sizes=["width"] if components is None else ["width", "components"],
-            shares=["dropout", "label_dropout"],
-            amounts=["time_weight", "learning_rate", "weight_decay"],
-        )
+        sizes = ["width"] if components is None else ["width", "components"]
+        self.check_settings(sizes, ["dropout", "label_dropout"], ["time_weight", "learning_rate", "weight_decay"])
 
     def networks(self, labels: int) -> tuple[CountingEncoder, TiltedHead]:
         rates = torch.from_numpy(Scales.of(self.schema).rates)
@@ -106,6 +103,5 @@ class TCMBNPlus(EventModel):
         if not self.trainer.sanity_checking:
             auc, f1, time_nll = (self.trainer.callback_metrics[f"val/{name}"] for name in ("auc", "f1", "time_nll"))
             # Where no label is both present and absent, as with one label, only the time is left to choose by.
-            self.log(
-                self.monitor, ((auc + f1) / 2).nan_to_num() - TIME_SHARE * time_nll, sync_dist=True, reduce_fx="max"
-            )
+            score = ((auc + f1) / 2).nan_to_num() - TIME_SHARE * time_nll
+            self.log(self.monitor, score, sync_dist=True, reduce_fx="max")

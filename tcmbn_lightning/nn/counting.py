@@ -70,9 +70,8 @@ class CountingEncoder(nn.Module):
         weights = of_pairs.index_select(1, self.channels) * self.channel_weights
         weights = weights * self._drop(weights.new_ones(len(weights), 1), self.label_dropout)
         bag = weights.new_zeros(shape[0] * shape[1], len(CHANNELS)).index_copy_(0, cells, weights)
-        x = self._drop(
-            self.from_labels(bag.view(shape[0], shape[1] * len(CHANNELS))) + self.from_event(of_entities), self.dropout
-        )
+        x = self.from_labels(bag.view(shape[0], shape[1] * len(CHANNELS))) + self.from_event(of_entities)
+        x = self._drop(x, self.dropout)
         x = x + self.out_of_inner(self._drop(gelu(self.into_inner(self.norm(x))), self.dropout))
         context = torch.cat([x, of_entities], 1)
 

@@ -7,15 +7,14 @@ import math
 from abc import abstractmethod
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, logsigmoid, scaled_dot_product_attention, softplus
+from torch.nn.functional import gelu, logsigmoid, softplus
 
 from streamkit.arrays import Indices
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
-from tcmbn_lightning.nn.transformer import TemporalEncoding
+from tcmbn_lightning.nn.transformer import TemporalEncoding, causal_attention
 
 # The score is a density, and may pass 1.
 LOG_CEILING = math.log(0.999)
@@ -108,10 +107,8 @@ class WithConstantRate(IntensityHead):
     def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
         log_rates, integral = self.own_intensities(history)
         constants = self.log_constants.clamp(max=LARGEST_EXPONENT) + logsigmoid(-self.share)
-        return (
-            torch.logaddexp(log_rates + logsigmoid(self.share), constants),
-            integral * self.share.sigmoid() + constants.exp().sum() * history.gaps,
-        )
+        log_rates = torch.logaddexp(log_rates + logsigmoid(self.share), constants)
+        return log_rates, integral * self.share.sigmoid() + constants.exp().sum() * history.gaps
 
 
 class LogNormalHazard(WithConstantRate):
@@ -152,32 +149,14 @@ class AttentionIntensity(WithConstantRate):
         gaps, points = history.gaps[:, None], self.training_points if self.training else self.scoring_points
         within = torch.rand(len(gaps), points, device=gaps.device) if self.training else 0.5
         elapsed = torch.cat([gaps, gaps * (torch.arange(points, device=gaps.device) + within) / points], 1)
-        x = self.encode_time((history.times[history.example_rows, None] + elapsed).flatten()).unflatten(
-            0, elapsed.shape
-        )
+        moments = history.times[history.example_rows, None] + elapsed
+        x = self.encode_time(moments.flatten()).unflatten(0, elapsed.shape)
         x = x + self.from_gap((elapsed[..., None] + SHORTEST_GAP).log() / 4)
         queries = x.new_zeros(len(history.states), *x.shape[1:])
         queries[history.example_rows] = self.to_queries(x)
         memory = self.to_keys_and_values(history.states + self.encode_time(history.times))
-        x = self.attention_norm(x + _attend(queries, memory, history.offsets)[history.example_rows])
+        keys, values = (own[:, None].expand_as(queries) for own in memory.chunk(2, -1))
+        x = self.attention_norm(x + causal_attention(queries, keys, values, history.offsets)[history.example_rows])
         x = self.feed_forward_norm(x + self.out_of_inner(gelu(self.into_inner(x))))
         log_rates = self.to_labels(x).clamp(max=LARGEST_EXPONENT)
         return log_rates[:, 0], log_rates[:, 1:].exp().sum(2).mean(1) * history.gaps
-
-
-def _attend(queries: Tensor, memory: Tensor, offsets: Indices) -> Tensor:
-    """[rows, points, width], each over its sequence's rows up to its own. Like lengths are padded together."""
-    lengths = np.diff(offsets)
-    classes, parts, places = np.ceil(2 * np.log2(lengths)), [queries[:0] + memory[:0, :1, None]], [offsets[:0]]
-    for chosen in (classes == size for size in np.unique(classes)):
-        steps = np.arange(lengths[chosen].max())
-        real = steps < lengths[chosen, None]
-        rows = np.where(real, offsets[:-1][chosen, None] + steps, 0)
-        index = torch.from_numpy(rows.ravel()).to(queries.device)
-        own = queries.index_select(0, index).unflatten(0, rows.shape).transpose(1, 2)
-        keys, values = memory.index_select(0, index).unflatten(0, rows.shape)[:, None].chunk(2, -1)
-        attended = scaled_dot_product_attention(own, keys.expand_as(own), values.expand_as(own), is_causal=True)
-        parts.append(attended.transpose(1, 2).flatten(0, 1))
-        places.append(np.where(real, rows, offsets[-1]).ravel())
-    order = np.concatenate(places).argsort()[: offsets[-1]]
-    return torch.cat(parts).index_select(0, torch.from_numpy(order).to(queries.device))

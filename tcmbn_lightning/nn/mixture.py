@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution, constraints
 from torch.nn.functional import logsigmoid
 
-from tcmbn_lightning.nn.most_likely_set import most_likely_set
+from streamkit.arrays import Flags, Floats
+from streamkit.compiling import jit
 
 # A logit at which a label is certain, as far as float32 can tell.
 CERTAIN = 100.0
+MOST_BRANCHES = 1_000_000
 
 
 class BernoulliMixture(Distribution):
@@ -76,7 +78,7 @@ class BernoulliMixture(Distribution):
         """[..., M], among the sets that are not empty."""
         log_modes = (self.log_weights + logsigmoid(self.logits.abs()).sum(-1)).reshape(-1, self.logits.shape[-2])
         logits = self.logits.mT.reshape(len(log_modes), *self.logits.mT.shape[-2:]).contiguous()
-        sets = list(map(most_likely_set, *(part.double().numpy(force=True) for part in (log_modes, logits))))
+        sets = list(map(_branch_and_bound, *(part.double().numpy(force=True) for part in (log_modes, logits))))
         return self.logits.new_tensor(np.array(sets)).reshape(*self.batch_shape, *self.event_shape)
 
     @torch.no_grad()
@@ -90,3 +92,39 @@ class BernoulliMixture(Distribution):
 def _covariance(between: Tensor, within: Tensor) -> Tensor:
     """A product of centred means, so that rounding cannot make it indefinite."""
     return between.mT @ between + torch.diag_embed(within.sum(-2))
+
+
+@jit()
+def _branch_and_bound(log_modes: Floats, logits: Floats) -> Flags:
+    """The best set that is not empty, or the best found in `MOST_BRANCHES` steps.
+
+    Args:
+        log_modes: [K], log π_k plus the log-probability of component k's own best set.
+        logits: [M, K].
+    """
+    # A choice that goes against a component costs it the odds, so the sum over components only falls along a branch.
+    modes = np.exp(log_modes - log_modes.max())
+    absent, present = np.exp(-np.maximum(logits, 0)), np.exp(np.minimum(logits, 0))
+    singles = (np.exp(logits - np.maximum(logits, 0).sum(0)) * modes).sum(1)
+    best, chosen = singles.max(), np.arange(len(logits)) == singles.argmax()
+    # A label that no component favours can be in the best set only alone.
+    costs = ((1 - absent) * modes).sum(1)
+    order = np.argsort(-costs)[: np.count_nonzero(costs)]
+    bounds, tried = np.empty((len(order) + 1, len(modes))), np.zeros(len(order) + 1, np.int64)
+    bounds[0], held, depth = modes, np.zeros(len(order), np.bool_), 0
+    for _ in range(MOST_BRANCHES):
+        if depth == len(order) and held.any():
+            best, chosen[:] = bounds[depth].sum(), False
+            chosen[order] = held
+        while depth >= 0 and (depth == len(order) or tried[depth] == 2):
+            depth -= 1
+        if depth < 0:
+            break
+        label = order[depth]
+        held[depth] = ((present[label] - absent[label]) @ bounds[depth] > 0) != (tried[depth] == 1)
+        tried[depth] += 1
+        bounds[depth + 1] = bounds[depth] * (present[label] if held[depth] else absent[label])
+        if bounds[depth + 1].sum() > best:
+            depth += 1
+            tried[depth] = 0
+    return chosen

@@ -56,12 +56,9 @@ class TiltedHead(Head):
 
     def _parts(self, history: Encoded) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """a [events, M], b [K, M], log π [events, K], and log Z [events, K]. Under mixed precision, in float32."""
-        tilts, logits = (
-            part.to(self.logits.dtype).clamp(-LARGEST_LOGIT, LARGEST_LOGIT) for part in (history.tilts, self.logits)
-        )
-        partitions = (
-            LogPartitions.apply(tilts, logits) if kernels_apply(tilts) else softplus(tilts[:, None] + logits).sum(-1)
-        )
+        tilts = history.tilts.to(self.logits.dtype).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        logits, compiled = self.logits.clamp(-LARGEST_LOGIT, LARGEST_LOGIT), kernels_apply(tilts)
+        partitions = LogPartitions.apply(tilts, logits) if compiled else softplus(tilts[:, None] + logits).sum(-1)
         weights = self.to_weights(history.context) / 2 + self.power * (partitions - softplus(logits).sum(1))
         return tilts, logits, weights.log_softmax(1), partitions
 

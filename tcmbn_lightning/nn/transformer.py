@@ -29,17 +29,23 @@ class TemporalEncoding(nn.Module):
         return torch.addcmul(self.phases, times[:, None], self.frequencies).sin_()
 
 
-def causal_attention(qkv: Tensor, offsets: Indices, heads: int, d_k: int, rate: float) -> Tensor:
-    """Eq. 4 within each sequence: [events, heads × (2 d_k + d_v)] → [events, heads × d_v]."""
-    lengths = np.diff(offsets)
-    shape = (max(len(lengths), 1), int(lengths.max(initial=1)))
-    slots = torch.from_numpy(np.flatnonzero(np.arange(shape[1]) < lengths[:, None])).to(qkv.device)
-    padded = qkv.new_zeros(shape[0] * shape[1], qkv.shape[1]).index_copy(0, slots, qkv).unflatten(0, shape)
-    parts = padded.tensor_split([heads * d_k, 2 * heads * d_k], -1)
-    q, k, v = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
-    # Padding follows each sequence's events, so the causal mask already hides it.
-    attended = scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=True)
-    return attended.transpose(1, 2).flatten(2).flatten(0, 1)[slots]
+def causal_attention(queries: Tensor, keys: Tensor, values: Tensor, offsets: Indices, rate: float = 0) -> Tensor:
+    """Eq. 4 within each sequence, for [events, heads, width] each. Sequences of like lengths are padded together."""
+    lengths, nothing = np.diff(offsets), values[:0] + (queries + keys)[:0, :, :1]
+    classes, parts, places = np.ceil(2 * np.log2(lengths)), [nothing], [offsets[:0]]
+    for chosen in (classes == size for size in np.unique(classes)):
+        steps = np.arange(lengths[chosen].max())
+        real = steps < lengths[chosen, None]
+        rows = np.where(real, offsets[:-1][chosen, None] + steps, 0)
+        index = torch.from_numpy(rows.ravel()).to(queries.device)
+        q, k, v = (
+            own.index_select(0, index).unflatten(0, rows.shape).transpose(1, 2) for own in (queries, keys, values)
+        )
+        # Padding follows each sequence's events, so the causal mask already hides it.
+        parts.append(scaled_dot_product_attention(q, k, v, None, rate, is_causal=True).transpose(1, 2).flatten(0, 1))
+        places.append(np.where(real, rows, offsets[-1]).ravel())
+    order = np.concatenate(places).argsort()[: offsets[-1]]
+    return torch.cat(parts).index_select(0, torch.from_numpy(order).to(queries.device))
 
 
 class Block(nn.Module):
@@ -59,7 +65,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, offsets: Indices, heads: int, d_k: int, rate: float) -> Tensor:
         """[events, d_model] → [events, d_model]. Sequence s is rows `offsets[s]` to `offsets[s + 1]`."""
-        attended = causal_attention(self.to_qkv(x), offsets, heads, d_k, rate)
+        parts = self.to_qkv(x).tensor_split([heads * d_k, 2 * heads * d_k], 1)
+        q, k, v = (own.unflatten(1, (heads, -1)) for own in parts)
+        attended = causal_attention(q, k, v, offsets, rate).flatten(1)
         x = self.attention_norm(x + dropout(self.merge_heads(attended), rate))
         inner = dropout(gelu(self.into_inner(x)), rate)
         return self.feed_forward_norm(x + dropout(self.out_of_inner(inner), rate))
@@ -84,8 +92,7 @@ class TransformerEncoder(nn.Module):
         attention = self.heads, self.d_k, self.dropout if self.training else 0.0
         plain = is_unchanged(self.embed, nn.Linear) and is_unchanged(self.blocks, *COMPILED_LAYERS)
         if plain and kernels_apply(encoded_times) and not needs_gradient(encoded_times, labels):
-            of_blocks = self.blocks.parameters()
-            return CompiledEncoder.apply(encoded_times, labels, offsets, attention, self.embed.weight, *of_blocks)
+            return CompiledEncoder.apply(encoded_times, labels, offsets, attention, *self.parameters())
         x = self.embed(labels)
         for block in self.blocks:
             x = block(x + encoded_times, offsets, *attention)

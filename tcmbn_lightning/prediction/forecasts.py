@@ -1,10 +1,11 @@
-"""Each entity's next event, a chunk of entities at a time."""
+"""Each entity's next event, a chunk of entities at a time, and futures that are several events long."""
 
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 
@@ -24,6 +25,8 @@ from tcmbn_lightning.models.base import EventModel
 TIME_COLUMNS = "time_q10", "expected_time", "time_q90"
 # The last second of the year 9999.
 LATEST_SECOND = 253_402_300_799
+# Label rows of history, over all the futures that are drawn together.
+ROWS_AT_ONCE = 2**22
 
 
 def next_batches(model: EventModel, histories: Events, window: int) -> Iterator[tuple[Examples, Batch]]:
@@ -33,9 +36,8 @@ def next_batches(model: EventModel, histories: Events, window: int) -> Iterator[
             f"{type(model).__name__} needs the true time of the next event, so it can be scored but cannot predict. "
             "Train with --config models/tcmbn_plus."
         )
-    for examples, batch in Batches(
-        histories, after(histories, histories.starts[1:] - 1), model.schema, window
-    ).in_order():
+    batches = Batches(histories, after(histories, histories.starts[1:] - 1), model.schema, window)
+    for examples, batch in batches.in_order():
         yield examples, batch.to(model.device)
 
 
@@ -69,9 +71,8 @@ def forecasts(model: EventModel, histories: Events, window: int, top_k: int | No
         if outputs["gaps"]:
             quantiles = outputs["gaps"].quantiles().numpy(force=True).T
             times = (to_the_second(examples.as_of + gaps, model.schema.time_unit) for gaps in quantiles)
-            columns |= {
-                name: pa.DictionaryArray.from_arrays(rows, own) for name, own in zip(TIME_COLUMNS, times, strict=True)
-            }
+            for name, own in zip(TIME_COLUMNS, times, strict=True):
+                columns[name] = pa.DictionaryArray.from_arrays(rows, own)
         yield pa.record_batch(columns)
 
 
@@ -80,3 +81,39 @@ def to_the_second(times: Floats, unit: str) -> pa.Array:
     if unit != DAYS:
         return pa.array(times)
     return pa.array(np.minimum(times * SECONDS_A_DAY, LATEST_SECOND).round().astype("datetime64[s]"))
+
+
+def sample_futures(model: EventModel, histories: Events, window: int, events: int, samples: int) -> pd.DataFrame:
+    """A row for each label of each drawn event. One that holds no label has a row with an empty label."""
+    sequences, numbers = np.divmod(np.arange(len(histories.entities) * samples), samples)
+    sizes = (histories.lengths + np.diff(histories.label_starts[histories.starts]))[sequences]
+    cuts = np.unique(np.cumsum(sizes) // ROWS_AT_ONCE, return_index=True)[1][1:]
+    steps = [
+        step.assign(sample=numbers[chosen][step.index], future=chosen[step.index])
+        for chosen in np.split(np.arange(len(sequences)), cuts)
+        for step in _steps(model, histories.of_sequences(sequences[chosen]), window, events)
+    ]
+    rows = pd.concat(steps).sort_values(["future", "step"], kind="stable", ignore_index=True)
+    return rows[["entity", "sample", "step", "time", "label"]]
+
+
+@torch.no_grad()
+def _steps(model: EventModel, futures: Events, window: int, events: int) -> Iterator[pd.DataFrame]:
+    """Each step's rows, indexed by their sequence."""
+    names = np.array([*model.schema.labels, None], object)
+    for step in range(1, events + 1):
+        sizes, ids, gaps = [], [], []
+        for _, batch in next_batches(model, futures, window):
+            history = model.encode(batch)
+            held, timing = model.head(history).sample().bool().numpy(force=True), model.gaps(history)
+            sizes.append(held.sum(1))
+            ids.append(np.nonzero(held)[1])
+            gaps.append(timing.sample().numpy(force=True) if timing else np.full(len(held), model.schema.median_gap))
+        counts, label_ids, last = np.concatenate(sizes), np.concatenate(ids), futures.times[futures.starts[1:] - 1]
+        times = np.maximum(last + np.concatenate(gaps), np.nextafter(last, np.inf))
+        futures = futures.extended(times, counts, label_ids)
+        rows = np.arange(len(counts)).repeat(np.maximum(counts, 1))
+        labels = np.full(len(rows), -1)
+        labels[counts[rows] > 0] = label_ids
+        when = to_the_second(times[rows], model.schema.time_unit).to_numpy()
+        yield pd.DataFrame({"entity": futures.entities[rows], "step": step, "time": when, "label": names[labels]}, rows)

@@ -26,8 +26,7 @@ from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.mixture import BernoulliMixture
-from tcmbn_lightning.prediction.forecasts import forecasts, next_batches
-from tcmbn_lightning.prediction.futures import sample_futures
+from tcmbn_lightning.prediction.forecasts import forecasts, next_batches, sample_futures
 from tcmbn_lightning.prediction.own_types import in_own_type
 from tcmbn_lightning.sources.source import named_columns
 
@@ -71,16 +70,10 @@ class Predictor:
         for entities, mixture in self._mixtures(events, settings):
             after, before = (part.mean[:, others].numpy() for part in (mixture.given(held, lacked), mixture))
             ranked = np.argsort(-after, axis=1, kind="stable")
-            columns = {
-                "entity": entities.repeat(len(others)),
-                "label": np.array(self.labels, object)[others][ranked].ravel(),
-            }
+            names = np.array(self.labels, object)[others][ranked].ravel()
             figures = {"probability": after, "lift": after / before}
-            chunks.append(
-                pd.DataFrame(
-                    columns | {name: np.take_along_axis(own, ranked, 1).ravel() for name, own in figures.items()}
-                )
-            )
+            figures = {name: np.take_along_axis(own, ranked, 1).ravel() for name, own in figures.items()}
+            chunks.append(pd.DataFrame({"entity": entities.repeat(len(others)), "label": names, **figures}))
         return self._typed(pd.concat(chunks, ignore_index=True), events, settings)
 
     def most_likely_sets(self, events: Table, **settings: Any) -> pd.DataFrame:
@@ -89,11 +82,8 @@ class Predictor:
         for entities, mixture in self._mixtures(events, settings):
             sets = mixture.most_likely_set()
             labels = [[names[label] for label in np.flatnonzero(held)] for held in sets.numpy()]
-            chunks.append(
-                pd.DataFrame(
-                    {"entity": entities, "labels": labels, "probability": mixture.log_prob(sets).exp().numpy()}
-                )
-            )
+            chances = mixture.log_prob(sets).exp().numpy()
+            chunks.append(pd.DataFrame({"entity": entities, "labels": labels, "probability": chances}))
         return self._typed(pd.concat(chunks, ignore_index=True), events, settings)
 
     def sample_futures(
@@ -119,9 +109,8 @@ class Predictor:
 
     def _histories(self, events: Table, settings: dict[str, Any]) -> tuple[Events, int]:
         stored = self._checkpoint["settings"]["data"]
-        if unknown := [
-            name for name in settings if name not in [*stored["init_args"], *signature(EventsData).parameters]
-        ]:
+        known = [*stored["init_args"], *signature(EventsData).parameters]
+        if unknown := [name for name in settings if name not in known]:
             raise UserError(f"There is no setting {unknown[0]!r}. The table's are: {', '.join(stored['init_args'])}.")
         data = defined_class(EventsData, stored["class_path"])(**stored["init_args"] | {"path": events} | settings)
         histories = data.histories(self.model.schema)
@@ -134,13 +123,8 @@ class Predictor:
             return rows
         entity, _, *labels = named_columns(self._checkpoint["settings"]["data"]["init_args"] | settings)
         columns = {"entity": entity} | ({"label": labels[0]} if len(labels) == 1 else {})
-        return rows.assign(
-            **{
-                role: in_own_type(rows[role], events, own, role == "label")
-                for role, own in columns.items()
-                if role in rows
-            }
-        )
+        typed = {role: in_own_type(rows[role], events, columns[role], role == "label") for role in {*columns} & {*rows}}
+        return rows.assign(**typed)
 
     @torch.no_grad()
     def _mixtures(self, events: Table, settings: dict[str, Any]) -> Iterator[tuple[np.ndarray, BernoulliMixture]]:

@@ -11,8 +11,7 @@ from streamkit.arrays import Flags, Floats, Floats32, Indices
 from streamkit.report.resampling import FEWEST_UNITS, resampled_sums, units_of
 from streamkit.tables.splits import Split
 from tcmbn_lightning.datamodules.events_data import EventsData
-from tcmbn_lightning.features.batches import Batches
-from tcmbn_lightning.features.windows import windows_of
+from tcmbn_lightning.features.batches import Batches, windows_of
 from tcmbn_lightning.models.base import EventModel
 
 MOST_CELLS, FEWEST_EVENTS = 2**21, 1000

@@ -1,4 +1,4 @@
-"""The verdict, and the sections below it."""
+"""What ends an event model's run: its scores on the console, and the report's verdict and sections."""
 
 import math
 import tempfile
@@ -9,24 +9,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.console import Group
 from threadpoolctl import threadpool_limits
 
+from streamkit.console import console_table
 from streamkit.errors import UserError
 from streamkit.report.page import Report, Section, Verdict, drawn, embedded
 from streamkit.runs.run_folder import RunFolder
 from streamkit.tables.splits import Split
+from streamkit.tables.times import DAYS
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.evaluation.scoring import BASELINE_PREFIX
 from tcmbn_lightning.graphs.label_graph import Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.report.comparison import Predictions, gain_interval, sample_predictions
-from tcmbn_lightning.report.score_tables import doubt, score_frames
 
 SPLIT_WORDS = {"val": "validation", "test": "test"}
 LABEL_COLUMNS = {"auc": "AUC", "baseline_auc": "counting's AUC", "f1": "F1", "baseline_f1": "counting's F1"}
 CALIBRATION_EDGES = np.array([0, 0.02, 0.05, *np.arange(1, 11) / 10])
 FEWEST_IN_BIN, GRAPH_CELLS = 20, 2**19
+LABEL_SCORES = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL", "recall_at_5": "Recall@5"}
+LABEL_SCORES["predicted_f1"] = "Set F1"
 
 
 def event_report(model: EventModel, data: EventsData, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
@@ -50,10 +54,8 @@ def event_report(model: EventModel, data: EventsData, run: RunFolder, metrics: M
 
 def _verdict(model: EventModel, predictions: Predictions, metrics: Mapping[str, Any], split: str) -> Verdict:
     name, words = type(model).__name__, SPLIT_WORDS[split]
-    (auc, f1), (its_auc, its_f1) = (
-        [metrics.get(prefix + score, math.nan) for score in ("auc", "f1")]
-        for prefix in (f"{split}/", BASELINE_PREFIX[split])
-    )
+    auc, f1 = (metrics.get(f"{split}/{score}", math.nan) for score in ("auc", "f1"))
+    its_auc, its_f1 = (metrics.get(BASELINE_PREFIX[split] + score, math.nan) for score in ("auc", "f1"))
     if math.isnan(auc):
         return Verdict("Too little data to tell", f"No label is both present and absent in the {words} split.")
     low, high, units = gain_interval(predictions, auc - its_auc)
@@ -107,10 +109,42 @@ def _draw_calibration(predictions: Predictions, name: str, figure: Any) -> None:
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     for label, probabilities in {name: predictions.model, "counting": predictions.baseline}.items():
         bins = np.digitize(probabilities.ravel(), CALIBRATION_EDGES[1:-1])
-        counts, expected, came = (
-            np.bincount(bins, own) for own in (None, probabilities.ravel(), predictions.targets.ravel())
-        )
+        weights = None, probabilities.ravel(), predictions.targets.ravel()
+        counts, expected, came = (np.bincount(bins, own) for own in weights)
         shown = counts >= FEWEST_IN_BIN
         axes.plot(expected[shown] / counts[shown], came[shown] / counts[shown], "o-", label=label)
     axes.set(xlabel="predicted probability", ylabel="share that came")
     axes.legend(frameon=False)
+
+
+def score_frames(model: str, metrics: Mapping[str, Any], split: str, time_unit: str) -> list[pd.DataFrame]:
+    """For the labels and, where the model predicts it, for the time."""
+    own, baseline = {model: f"{split}/"}, BASELINE_PREFIX[split]
+    labels = _frame(f"{split} scores", LABEL_SCORES, own | {"Personal frequency": baseline}, metrics)
+    if f"{split}/time_mae" not in metrics:
+        return [labels]
+    columns = {"time_mae": "MAE in days" if time_unit == DAYS else "MAE", "time_log_error": "Log error"}
+    rows = own | {"Personal median": baseline, "Global median": f"{baseline}global_"}
+    return [labels, _frame("time to the next", columns, rows, metrics)]
+
+
+def console_scores(model: str, metrics: Mapping[str, Any], split: str, time_unit: str) -> Group:
+    labels, *times = (console_table(own, ".4f") for own in score_frames(model, metrics, split, time_unit))
+    return Group(labels, *(Group("", own) for own in times), *filter(None, [doubt(metrics, split)]))
+
+
+def doubt(metrics: Mapping[str, Any], split: str) -> str:
+    """What must stand beside scores that may be too good."""
+    if not (count := metrics.get(f"{split}/events_maybe_learned")):
+        return ""
+    return (
+        f"These scores may include events that the model was trained on: {count:,.0f} of those scored are no later "
+        "than its training data, and could not be checked against it."
+    )
+
+
+def _frame(
+    title: str, columns: Mapping[str, str], prefixes: Mapping[str, str], metrics: Mapping[str, Any]
+) -> pd.DataFrame:
+    rows = [[name, *(metrics.get(prefix + score, math.nan) for score in columns)] for name, prefix in prefixes.items()]
+    return pd.DataFrame(rows, columns=[title, *columns.values()])

@@ -51,9 +51,8 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
             id IS NOT NULL AND row_number() OVER (PARTITION BY id ORDER BY by_coin, coin, action) > 1 AS repeated,
             coalesce(action IN ('usageAsCollateral', 'collateral'), false) AS side_effect
         FROM ({" UNION ALL ".join(parts)})""")
-    repeated, side_effects = first_row(
-        db, "SELECT countif(repeated), countif(side_effect AND NOT repeated) FROM transactions"
-    )
+    counting = "SELECT countif(repeated), countif(side_effect AND NOT repeated) FROM transactions"
+    repeated, side_effects = first_row(db, counting)
     left_out = {
         "rows that repeat a transaction's id": repeated or 0,
         "usageAsCollateral rows, a side effect of other actions": side_effects or 0,

@@ -45,13 +45,8 @@ def simulate(shape: Shape, seed: int = 0) -> pd.DataFrame:
         scores += np.exp(-gaps / 2)[:, None] * (previous[entities] @ follows) + rng.gumbel(size=scores.shape)
         previous[entities] = chosen = _choose(scores, groups, shape, rng)
         rows, labels = np.nonzero(chosen)
-        columns = {
-            "entity": entities[rows],
-            "time": clock[entities[rows]],
-            "label": names[labels],
-            "group": groups[labels],
-        }
-        frames.append(pd.DataFrame(columns))
+        columns = {"entity": entities[rows], "time": clock[entities[rows]], "label": names[labels]}
+        frames.append(pd.DataFrame(columns).assign(group=groups[labels]))
     return pd.concat(frames, ignore_index=True)
 
 

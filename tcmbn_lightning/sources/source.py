@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from streamkit.storage.data_folder import data_folder
+from streamkit.storage.files import data_folder
 from streamkit.tables.formats import Frame
 from streamkit.tables.read import column_names
 from tcmbn_lightning.sources.plain_table import PlainTable
@@ -67,8 +67,5 @@ class Source(NamedTuple):
 
 def named_columns(settings: Mapping[str, Any]) -> tuple[str, ...]:
     """The entity's, the time's and the labels', by the settings of an `EventsData`. A checkpoint may lack some."""
-    return (
-        settings.get("entity", "entity"),
-        settings.get("time", "time"),
-        *column_names(settings.get("labels") or "label"),
-    )
+    labels = column_names(settings.get("labels") or "label")
+    return settings.get("entity", "entity"), settings.get("time", "time"), *labels

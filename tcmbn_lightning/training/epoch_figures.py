@@ -49,9 +49,8 @@ class EpochFigures(Callback):
             self.speeds.append(events / (time.perf_counter() - self._started))
             # Undo the scaling of each step's loss for several processes and for accumulation.
             loss *= trainer.accumulate_grad_batches / trainer.world_size
-            pl_module.log_dict(
-                {"train/loss": loss / targets, "train/events_per_second": self.speeds[-1]}, sync_dist=True
-            )
+            figures = {"train/loss": loss / targets, "train/events_per_second": self.speeds[-1]}
+            pl_module.log_dict(figures, sync_dist=True)
 
 
 def _require_finite(trainer: Trainer, loss: float) -> None:

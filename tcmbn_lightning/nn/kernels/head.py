@@ -156,9 +156,8 @@ class CompiledLoss(torch.autograd.Function):
         ctx.gradients = grad_history, *grads = [np.zeros(tensor.shape, f32) for tensor in (history, *parameters)]
         groups = knowledge.members.numpy(), knowledge.q.numpy(), knowledge.weight
         arrays = tuple(map(as_array, parameters))
-        return history.new_full(
-            (), _loss(as_array(history), as_array(targets), arrays, groups, grad_history, tuple(grads))
-        )
+        loss = _loss(as_array(history), as_array(targets), arrays, groups, grad_history, tuple(grads))
+        return history.new_full((), loss)
 
     @staticmethod
     @once_differentiable

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from tcmbn_lightning import TCMBNPlus, fit, load
-from tcmbn_lightning.evaluation.gap_scoring import baseline_errors
+from tcmbn_lightning.evaluation.scoring import baseline_errors
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.kernels.tilted import LogPartitions
 from tests.helpers import loaded_file, quiet_trainer, small_table
