@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo data test test-slow format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-training bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
+.PHONY: bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -44,6 +44,9 @@ bench: bench-training  ## Time training, and then each command and Python call f
 
 bench-training: setup  ## Time the paper's model on one thread; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.speed $(if $(PEER),--peer '$(PEER)')
+
+bench-pieces: setup  ## Time each compiled kernel beside its plain torch twin
+	$(BIN)/python -m benchmarks.pieces
 
 bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 million rows, beside pandas
 	$(BIN)/python -m benchmarks.loading

@@ -12,7 +12,7 @@ from benchmarks.fits import fit, print_header, print_row
 SHAPES = {
     "entities": ((10_000_000, 500_000, 50), (10, 10, 1)),
     "labels": ((200_000, 10_000, 5_000), (1, 1, 10)),
-    "length": ((100_000, 1, 50), (10, 1, 1)),
+    "length": ((1_000_000, 1, 50), (10, 1, 1)),
 }
 
 
