@@ -25,3 +25,4 @@ data:
   init_args:
     batch_size: 8
     q: 1  # an event is one action on one coin
+    shared_clock: false  # the paper takes each sequence by itself

@@ -24,3 +24,4 @@ data:
   class_path: tcmbn_lightning.SyntheaData
   init_args:
     batch_size: 8
+    shared_clock: false  # the paper takes each sequence by itself

@@ -128,8 +128,8 @@ class TensorTask(Task[SFTL, TensorData], serves=SFTL):
         return tensor_report(run, metrics, self._last_value.compare(self.data.entries))
 
     def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
-        if options["top_k"] is not None:
-            raise UserError("--top_k is for events. A tensor answers each query with one value.")
+        if given := [name for name, value in options.items() if value is not None]:
+            raise UserError(f"--{given[0]} is for events. A tensor answers each query with one value.")
         state, asked = Decomposition.from_state_dict(checkpoint["stream"]), self.data.hparams
         if not asked["path"] or asked["path"].endswith(".npy"):
             raise UserError(f"Give --data.path: a table of queries, with {', '.join(state.columns.names(False))}.")

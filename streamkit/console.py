@@ -16,7 +16,8 @@ def console_table(frame: pd.DataFrame, spelling: str) -> Table:
     for heading in frame.columns[1:]:
         table.add_column(heading, justify="right")
     for row in frame.itertuples(index=False):
-        table.add_row(*(cell if isinstance(cell, str) else format(cell, spelling).replace("nan", "-") for cell in row))
+        cells = (format(cell, {str: "", int: ","}.get(type(cell), spelling)) for cell in row)
+        table.add_row(next(cells), *("-" if cell == "nan" else cell for cell in cells))
     return table
 
 

@@ -33,7 +33,7 @@ def fit(
     verbose: bool = True,
     **settings: Any,
 ) -> Predictor:
-    """Train on a table, and keep the epoch that validates best.
+    """Train on a table, and keep the epoch that validates best. After a split by time, go on to the latest rows.
 
     Args:
         model: by default a `TCMBNPlus`.
@@ -60,11 +60,12 @@ def fit(
         pipeline.start()
         pipeline.fit()
         pipeline.finish(report=root is None)
-        return _predictor(copy.deepcopy(model), read_checkpoint(Path(pipeline.checkpoints.best_model_path)))
+        path = pipeline.fit_final() or Path(pipeline.checkpoints.best_model_path)
+        return _predictor(copy.deepcopy(model), read_checkpoint(path))
 
 
 def load(path: str | os.PathLike) -> Predictor:
-    """A run's `best.ckpt`, or what `Predictor.save` wrote."""
+    """A run's `final.ckpt` or `best.ckpt`, or what `Predictor.save` wrote."""
     if "schema" not in (checkpoint := read_checkpoint(Path(path))):
         raise UserError("The checkpoint is not that of an event model.")
     stored = checkpoint["settings"]["model"]

@@ -69,9 +69,9 @@ def _of_checkpoint(arguments: Sequence[str]) -> Drawn:
     selection = Selection(**{name: cli.config.get(name) for name in SELECTION})
     sparsity = Sparsity(**{name: cli.config.get(name) for name in SPARSITY})
     histories = task.histories(checkpoint := cli.take_checkpoint())
-    graphs = model_graphs(task.model, histories.events, data.window, selection, sparsity)
+    graphs = model_graphs(task.model, histories.events, histories.window, selection, sparsity)
     left_out = dict(histories.left_out)
-    if rare := len(histories.schema.labels) - len(graphs[0].labels):
+    if rare := len(task.model.schema.labels) - len(graphs[0].labels):
         left_out["of the rarest labels (--max_labels)"] = rare
-    notes = with_details(f"Data: {histories.provenance.edition}", *left_out_lines(left_out))
+    notes = with_details(f"Data: {histories.edition}", *left_out_lines(left_out))
     return graphs, notes, cli.config.output, data.paths(checkpoint)

@@ -12,44 +12,70 @@ from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
 from lightning.pytorch.loggers import WandbLogger
 from rich.console import RenderableType
 
-from streamkit.errors import UserError, require
+from streamkit.errors import UserError
 from streamkit.report.page import Report
 from streamkit.runs.run_folder import RunFolder
 from streamkit.runs.task import Task
 from streamkit.tables.overwriting import require_no_data
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.dataset import Dataset, check_time_unit
+from tcmbn_lightning.data.dataset import check_time_unit
+from tcmbn_lightning.data.histories import Histories
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.datamodules.training_record import TrainingRecord
 from tcmbn_lightning.evaluation.causality import Causality
+from tcmbn_lightning.evaluation.comparison import Comparison, compare
+from tcmbn_lightning.evaluation.horizon_scoring import HorizonScoring
 from tcmbn_lightning.evaluation.scoring import GapScoring, Scoring
 from tcmbn_lightning.graphs.callback import LabelGraphs
 from tcmbn_lightning.migrations import migrate
 from tcmbn_lightning.models.base import EventModel
-from tcmbn_lightning.prediction.forecasts import write_forecasts
-from tcmbn_lightning.report.sections import console_scores, event_report
+from tcmbn_lightning.prediction.forecasts import Rows, write_forecasts
+from tcmbn_lightning.report.score_tables import console_scores
+from tcmbn_lightning.report.sections import event_report
 from tcmbn_lightning.sources.source import named_columns
 from tcmbn_lightning.training.averaging import RunningAverage
 from tcmbn_lightning.training.cpu_settings import CpuSettings
 from tcmbn_lightning.training.epoch_figures import EpochFigures
+
+PATIENCE, HORIZON_PATIENCE = 8, 2
+# A horizon's steps are short, so only every fourth joins the average.
+AVERAGED_STEPS = 4
+# Of the epochs that the best weights took, so many more are spent on all the periods.
+FINAL_SHARE = 0.5
 
 
 class EventTask(Task[EventModel, EventsData], serves=EventModel):
     def __init__(self, model: EventModel) -> None:
         super().__init__(model)
         self._record: TrainingRecord | None = None
-        self._epoch_figures = EpochFigures()
+        self._epoch_figures, self._is_final = EpochFigures(), False
+        self._comparison: Comparison | None = None
 
     def callbacks(self) -> list[Callback]:
-        model, trainer = self.model, self.trainer
-        stopping = EarlyStopping(
-            model.monitor, model.least_gain, model.patience, mode=model.monitor_mode, strict=False, check_finite=False
+        model, trainer, has_horizon = self.model, self.trainer, self.data.reading.horizon is not None
+        averaging = (
+            [RunningAverage(AVERAGED_STEPS if has_horizon else 1)]
+            if model.averages_weights and trainer.state.fn == "fit"
+            else []
         )
-        callbacks = [CpuSettings(), Causality(), Scoring(), GapScoring(), self._epoch_figures, stopping]
+        if self._is_final:
+            return [CpuSettings(), EpochFigures(), *averaging]
+        patience = model.patience or (HORIZON_PATIENCE if has_horizon else PATIENCE)
+        stopping = EarlyStopping(
+            model.monitor, model.least_gain, patience, mode=model.monitor_mode, strict=False, check_finite=False
+        )
+        callbacks = [
+            CpuSettings(),
+            Causality(),
+            Scoring(),
+            HorizonScoring() if has_horizon else GapScoring(),
+            self._epoch_figures,
+            stopping,
+        ]
         if model.has_graph and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
             callbacks.append(LabelGraphs())
-        return [*callbacks, RunningAverage()] if model.averages_weights and trainer.state.fn == "fit" else callbacks
+        return [*callbacks, *averaging]
 
     def preview(self, checkpoint: dict[str, Any], stage: str) -> None:
         self.restore(checkpoint, stage)
@@ -60,14 +86,19 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
             if found := next((own for own in others if isinstance(own, WeightAveraging)), None):
                 raise UserError(f"{type(found).__name__} copies a model before the data has given it its layers.")
             self.model.build(self.data.schema)
-            self.model.start_from(self.data.events)
+            self.data.use_labels_of(self.model.schema, training=stage == "fit")
+            self.model.start_from(self.data.dataset)
         self._match(self.model.schema, stage)
+        if self._is_final and self._record:
+            self.data.serve(dataset := self.data.dataset.all_for_training())
+            self.model.built_for, self._is_final = dataset.schema, False
+            self._record = replace(self._record, until=dataset.events.period(Split.TRAIN)[1], is_final=True)
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         super().save(checkpoint)
         model, figures = self.model, self.trainer.callback_metrics
         checkpoint["schema"] = asdict(model.schema)
-        checkpoint["thresholds"] = {"model": model.threshold, "baseline": model.baseline_threshold}
+        checkpoint |= self.chosen()
         checkpoint["data"] = (self._record or TrainingRecord.of(self.data, None)).stored()
         checkpoint["scores"] = {name: float(figures[name]) for name in figures if "val" in name}
         # For a checkpoint of weights alone, Lightning asks no callback.
@@ -78,7 +109,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
     def restore(self, checkpoint: dict[str, Any], stage: str | None) -> None:
         super().restore(checkpoint, stage)
         migrate(checkpoint)
-        model, schema, thresholds = self.model, Schema(**checkpoint["schema"]), checkpoint["thresholds"]
+        model, schema, thresholds = self.model, Schema.of(checkpoint["schema"]), checkpoint["thresholds"]
         model.threshold, model.baseline_threshold = thresholds["model"], thresholds["baseline"]
         if (record := TrainingRecord(checkpoint["settings"]["data"], **checkpoint["data"])) != self._record:
             self._record = record
@@ -105,19 +136,32 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
                 f"must be as in training, and call save_hyperparameters().\n{str(error).splitlines()[-1].strip()}"
             ) from error
 
-    def histories(self, checkpoint: dict[str, Any]) -> Dataset:
+    def histories(self, checkpoint: dict[str, Any], as_of: Any = None) -> Histories:
         """Load the checkpoint, and read the events that it is to predict from."""
         self.load(checkpoint)
-        histories = self.data.histories(self.model.schema)
-        self._require_same_edition(checkpoint, histories.provenance.edition)
+        histories = self.data.histories(self.model.schema, as_of)
+        self._require_same_edition(checkpoint, histories.edition)
         return histories
 
     def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
-        require((top_k := options["top_k"]) is None or top_k >= 1, "--top_k", top_k, "at least 1")
+        rows = Rows(options["top_k"], options["only"], options["explain"], flag="--")
         readings = checkpoint["settings"]["data"]["init_args"], self.data.hparams
         for columns in dict.fromkeys(map(named_columns, readings)):
             require_no_data(output, columns, ["probability", "predicted"])
-        return write_forecasts(self.model, self.histories(checkpoint), self.data.window, output, top_k)
+        # The moment of a back-test is not that of every later prediction, unless it is given anew.
+        given = None if self.data.reading.as_of == readings[0].get("as_of") else self.data.reading.as_of
+        return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or given), output, rows)
+
+    def chosen(self) -> dict[str, Any]:
+        return {"thresholds": {"model": self.model.threshold, "baseline": self.model.baseline_threshold}}
+
+    def begin_final(self, best_epoch: int) -> int:
+        self._is_final = self.data.dataset.periods is not None
+        return math.ceil(best_epoch * FINAL_SHARE) * self._is_final
+
+    def compare(self, split: str) -> dict[str, float]:
+        self._comparison = compare(self.model, self.data, Split[split.upper()])
+        return self._comparison.figures()
 
     def idle_settings(self) -> dict[str, str]:
         idle = {} if self.data.schema.q else {"knowledge_weight": "the data has no group of labels with a q"}
@@ -130,10 +174,11 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         return ["val", "test"] if self.data.has_examples(Split.TEST) else ["val"]
 
     def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
-        return console_scores(type(self.model).__name__, metrics, split, self.model.schema.time_unit)
+        return console_scores(type(self.model).__name__, metrics, split, self.model.schema, self._comparison)
 
     def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
-        return event_report(self.model, self.data, run, metrics, split)
+        assert self._comparison
+        return event_report(self.model, self.data, run, metrics, split, self._comparison)
 
     def _match(self, schema: Schema, stage: str) -> None:
         """Have the data served as this model reads it, without scoring what the model has learned."""

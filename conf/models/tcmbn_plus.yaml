@@ -10,8 +10,9 @@ model:
     dropout: 0.3
     knowledge_weight: 0.0
     learning_rate: 0.005
-    patience: 8
+    patience: null
 
 data:
   init_args:
     batch_size: null  # sized from the data
+    shared_clock: null  # where the times are dates

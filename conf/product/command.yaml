@@ -13,7 +13,7 @@ commands:
   fit: [streamkit.cli.subcommands:fit, "Train a model, then score its best checkpoint on the test split"]
   validate: [streamkit.cli.subcommands:validate, Score a checkpoint on the validation split]
   test: [streamkit.cli.subcommands:test, Score a checkpoint on the test split]
-  predict: [streamkit.cli.subcommands:predict, "Write each entity's next event, or a tensor's answers to queries"]
+  predict: [streamkit.cli.subcommands:predict, "Write each entity's next event or horizon, or a tensor's answers to queries"]
   graph: [tcmbn_lightning.graph_command:graph, Draw which labels go together]
   sweep: [streamkit.sweeps.sweep:sweep, "Run a W&B sweep file on this machine, with no account"]
   reproduce: [tcmbn_lightning.experiments.reproduce:reproduce, Run one of the TCMBN paper's tables]
@@ -22,6 +22,9 @@ commands:
 # Each one's type, and its line in `lightning predict --help`. The model's task gets them.
 predict_options:
   top_k: [builtins:int, "For events: only so many labels of each entity."]
+  as_of: [builtins:str, "For events: today's date. Rows from then on are ignored. By default, just after the last row."]
+  only: [builtins:str, "For events: new, for labels that the entity has never had, or repeat."]
+  explain: [flag, "For events: add a reason to each row."]
 
 examples:
   - lightning download defi

@@ -17,10 +17,11 @@ TRAINING = {
     "ckpt_path": "A run's last.ckpt, to resume from.",
     "trainer.max_epochs": "The most passes over the training events.",
     "trainer.accelerator": "cpu or cuda. By default a CUDA GPU, if there is one.",
+    "final": "false leaves out final.ckpt, which after a split by time also learns from what was held back.",
     "seed_everything": "One seed gives one result. Default: 0.",
 }
 USING = {
-    "ckpt_path": "A run's best.ckpt. It brings the settings that it was trained with.",
+    "ckpt_path": "A run's best.ckpt or final.ckpt. It brings the settings that it was trained with.",
     "data.path": "Another table than the training one. The other --data settings are in `lightning fit --help`.",
 }
 RUNS = {

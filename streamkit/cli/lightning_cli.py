@@ -48,6 +48,7 @@ class StreamCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None)
         parser.add_argument("--report", type=bool, default=True)
+        parser.add_argument("--final", type=bool, default=True)
         for name, settings in self._options.items():
             parser.add_argument(f"--{name}", **settings)
 

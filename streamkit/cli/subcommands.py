@@ -14,7 +14,7 @@ from streamkit.storage.checkpoints import OWN_CLASS
 from streamkit.tables.overwriting import require_apart
 
 PREDICT: Options = {
-    name: {"type": resolve_name(kind) | None, "help": words}
+    name: {"help": words} | ({"action": "store_true"} if kind == "flag" else {"type": resolve_name(kind) | None})
     for name, (kind, words) in PRODUCT["predict_options"].items()
 }
 OUTPUT: Options = {"output": {"type": str | None, "help": "The CSV or Parquet file to write."}}
@@ -73,4 +73,6 @@ def _score_checkpoint(cli: StreamCLI) -> None:
 
 def _finish(cli: StreamCLI) -> None:
     cli.pipeline.finish(cli.config.report)
+    if cli.command == "fit" and cli.config.final and (final := cli.pipeline.fit_final()):
+        show(cli.trainer, f"To predict with, since it has also learned from the periods held back: {final}")
     show(cli.trainer, f"Run: {cli.pipeline.run.path}")

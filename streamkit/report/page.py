@@ -39,12 +39,14 @@ class Report:
     verdict: Verdict
     scores: pd.DataFrame
     sections: list[Section] = field(default_factory=list)
+    lead: list[Section] = field(default_factory=list)
+    """What stands before the account of the data."""
 
     def write(self, path: Path, title: str, data: Sequence[str], metrics: Mapping[str, Any]) -> None:
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["cell"] = _cell
         figures = pd.DataFrame({"figure": list(metrics), "value": pd.Series(list(metrics.values()), dtype=object)})
-        sections = [Section("The data", data[0], [line.strip() for line in data[1:]]), *self.sections]
+        sections = [*self.lead, Section("The data", data[0], [line.strip() for line in data[1:]]), *self.sections]
         sections.append(Section("All figures", "As in metrics.json.", table=figures))
         page = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
         with replacing(path) as partial:

@@ -18,11 +18,13 @@ from streamkit.runs.run_folder import RunFolder
 from streamkit.runs.task import StreamData, StreamModel
 from streamkit.runs.trainers import as_list, check_steps, make_trainer, unusable
 from streamkit.signals import exiting_on_sigterm
+from streamkit.storage.archives import write_archive
 from streamkit.storage.checkpoints import read_checkpoint
 from streamkit.tables.splits import Split
 from streamkit.tracking import finish_tracking, start_tracking
 
-SCORES = "val/", "test/", "baseline/"
+SCORES = "val/", "test/", "baseline/", "compared/"
+FINAL = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "limit_val_batches": 0}
 SPLITS_READ = {"fit": list(Split), "validate": [Split.VAL], "test": [Split.TEST]}
 
 
@@ -47,7 +49,7 @@ class Pipeline:
         verbose: bool = True,
     ) -> None:
         self._command, self.model, self.data, self.task, self._verbose = command, model, data, model.task, verbose
-        self.run = RunFolder(command, config, root)
+        self.run, self._settings = RunFolder(command, config, root), settings
         monitor, mode = model.monitor, model.monitor_mode
         self.checkpoints = BestAndLast(self.run, monitor, mode) if monitor else OnePassCheckpoints(self.run)
         callbacks = [*as_list(settings.get("callbacks")), self.run]
@@ -98,18 +100,32 @@ class Pipeline:
         if "test" in splits:
             # Validation has left the best weights and their thresholds in the model.
             self._score("test", None)
-        if self.model.monitor and self.checkpoints in self.trainer.checkpoint_callbacks:
-            scores = {name: score for name, score in self.metrics.items() if name.startswith(SCORES)}
-            self.checkpoints.add_to_best(self.trainer, {"scores": scores, "history": self.run.history})
+        self._compare()
+        if self._keeps_best:
+            self.checkpoints.add_to_best(self.trainer, self._results())
+
+    def fit_final(self) -> Path | None:
+        """After `finish`, which needs the weights that were scored: go on from them, and write `final.ckpt`."""
+        if not self._keeps_best or not (epochs := self.task.begin_final(self.checkpoints.best_epoch or 1)):
+            return None
+        kept = {name: value for name, value in self._settings.items() if not name.startswith(("min_", "max_", "val_"))}
+        settings = kept | FINAL | {"max_epochs": epochs, "max_steps": self.trainer.max_steps}
+        trainer, path = make_trainer(settings, [], self.model.cpu_only), self.run.path / "final.ckpt"
+        with self._running():
+            trainer.fit(self.model.train(), datamodule=self.data)
+        trainer.save_checkpoint(path, weights_only=True)
+        if trainer.is_global_zero:
+            write_archive(path, read_checkpoint(path) | self._results())
+        return path
 
     def score_checkpoint(self) -> None:
         limit = self.trainer.limit_test_batches
         require(bool(limit) or self._command != "test", "--trainer.limit_test_batches", limit, "above 0 for a test")
         self._score("test" if self._command == "test" else "val", self._ckpt_path)
+        self._compare()
 
     def finish(self, report: bool) -> None:
-        trainer, metrics = self.trainer, self.metrics
-        split = "test" if any(name.startswith("test/") for name in metrics) else "val"
+        trainer, metrics, split = self.trainer, self.metrics, self._last_split
         self.run.open(trainer)
         if trainer.is_global_zero:
             self.run.write_metrics(metrics)
@@ -119,6 +135,22 @@ class Pipeline:
             title, page = f"{type(self.model).__name__} on {self.data.edition}", self.run.path / "report.html"
             self.task.report(self.run, metrics, split).write(page, title, self._description(), metrics)
             self._show(f"Report: {page}")
+
+    @property
+    def _keeps_best(self) -> bool:
+        return bool(self.model.monitor) and self.checkpoints in self.trainer.checkpoint_callbacks
+
+    @property
+    def _last_split(self) -> str:
+        return "test" if any(name.startswith("test/") for name in self.metrics) else "val"
+
+    def _compare(self) -> None:
+        if self.trainer.is_global_zero:
+            self.metrics |= self.task.compare(self._last_split)
+
+    def _results(self) -> dict[str, Any]:
+        scores = {name: score for name, score in self.metrics.items() if name.startswith(SCORES)}
+        return {"scores": scores, "history": self.run.history, **self.task.chosen()}
 
     def _description(self) -> list[str]:
         return [*self.data.describe(), *(f"  {note}" for note in self.task.notes)]

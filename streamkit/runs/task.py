@@ -155,6 +155,18 @@ class Task(ABC, Generic[Model, Data]):
     def splits_to_score(self) -> list[str]:
         """Which of "val" and "test" a fit ends by scoring."""
 
+    def compare(self, split: str) -> dict[str, float]:
+        """Further entries of `metrics.json`, under `compared/`, from the weights that were scored last."""
+        return {}
+
+    def chosen(self) -> dict[str, Any]:
+        """What scoring the best weights has settled, as entries of their checkpoint."""
+        return {}
+
+    def begin_final(self, best_epoch: int) -> int:
+        """From here on, train on what was held back too, for so many epochs. 0 where there is no need."""
+        return 0
+
     @abstractmethod
     def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
         """The scores that end a run on the console."""

@@ -99,7 +99,7 @@ class Jobs:
     def _start(self, arguments: Sequence[str], environment: dict[str, str], threads: int, may_train: bool) -> Future:
         """Each fit has a pool of its own, since one process that is killed ends its whole pool."""
         log = self._folder / "logs" / f"{digest(list(arguments))}.log"
-        flags = ["--report=false", *arguments, f"--trainer.default_root_dir={self._folder / 'fits'}"]
+        flags = ["--report=false", "--final=false", *arguments, f"--trainer.default_root_dir={self._folder / 'fits'}"]
         pool = ProcessPoolExecutor(1, self._context)
         fit = pool.submit(_work, flags, log, os.environ | environment, threads, may_train)
         pool.shutdown(wait=False)

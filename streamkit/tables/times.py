@@ -1,6 +1,7 @@
 """Times as people write them, turned into float64: dates and Unix time in days, other numbers as they are."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import duckdb
@@ -74,6 +75,17 @@ def read_times(cells: pd.Series, time_format: str | None) -> tuple[Floats, str]:
         timed, unit = parse_times(db, create_cells(db, cells), str(cells.name), time_format)
         times = db.sql(f"SELECT {quoted(str(cells.name))} FROM {timed} ORDER BY source_row").df().iloc[:, 0]
     return times.to_numpy(float), unit
+
+
+def read_time(name: str, text: Any, unit: str, time_format: str | None = None) -> float:
+    """One moment, spelled as a table's times may be, or in the table's own format."""
+    for spelling in dict.fromkeys([time_format, None] if unit == DAYS else ["number"]):
+        with suppress(UserError):
+            (time,), own_unit = read_times(pd.Series([str(text)], name="time"), spelling)
+            if own_unit == unit and not np.isnan(time):
+                return float(time)
+    expected = "a date such as 2024-01-31" if unit == DAYS else "a number, as the data's times are"
+    raise UserError(f"{name} must be {expected}, but is {text!r}.")
 
 
 def shown_times(times: Sequence[float] | Floats, unit: str) -> Any:

@@ -1,20 +1,26 @@
 """A log's events under one numbering of the labels: the log's own, or a trained model's."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamkit.arrays import Floats
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN
-from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.examples import Examples, predicting
+from tcmbn_lightning.data.events import SAMPLE_EVENTS, Events
+from tcmbn_lightning.data.examples import Examples, predicting, snapshots, with_open_gaps
 from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.moments import edge, shown_range, shown_span
+from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.shares import with_counts_at
 from tcmbn_lightning.sources.plain_table import Provenance
 
-MAX_GAP_RATIO, FEWEST_GAPS = 500, 10
+MAX_GAP_RATIO = 500
+MOST_SNAPSHOTS, SPANS_IN_TRAINING, GAPS_IN_HORIZON = 2**20, 12, 8
 
 
 @dataclass(frozen=True)
@@ -28,27 +34,85 @@ class Dataset:
     """So many held-out events were learned from, and now count as training events."""
     maybe_learned: int = 0
     """Of so many others that cannot be told."""
+    periods: Periods | None = None
+    """Where it is split by time."""
+    is_final: bool = False
+
+    def moments(self, split: Split) -> Floats:
+        """With a horizon, those that the split's examples look from."""
+        if not (self.schema.horizon and (clock := self.schema.clock) and self.periods):
+            return np.empty(0)
+        return self.periods.moments(split, self.events.times.min(), self.schema.horizon, clock.tick)
 
     def examples(self, split: Split) -> Examples:
-        return predicting(self.events, self.events.predicted(split))
+        events, schema = self.events, self.schema
+        if schema.horizon and schema.clock:
+            most = max(MOST_SNAPSHOTS, 4 * schema.clock.entities) if split == Split.TRAIN else 0
+            return snapshots(events, self.moments(split), schema.horizon, schema.clock.tick, int(most))
+        ended = predicting(events, events.predicted(split))
+        learns_silence = split == Split.TRAIN and schema.clock and "trends" in schema.features
+        return with_open_gaps(events, ended) if learns_silence else ended
+
+    def training_sample(self) -> Examples:
+        """A fixed draw from the training examples."""
+        if not self.schema.clock:
+            return predicting(self.events, self.events.training_sample())
+        examples = self.examples(Split.TRAIN)
+        return examples.take(np.random.default_rng(0).permutation(examples.size)[:SAMPLE_EVENTS])
+
+    def all_for_training(self) -> "Dataset":
+        """With the periods that were held back, up to any as-of moment."""
+        clock = self.schema.clock
+        end = edge(clock.end, clock.tick) if clock else math.inf
+        splits = np.where(self.events.times < end, np.int8(Split.TRAIN), np.int8(Split.TEST))
+        periods = Periods(*[clock.end] * 3) if clock else None
+        whole = replace(self, events=replace(self.events, splits=splits), periods=periods, is_final=True)
+        return whole.with_clock_set()
+
+    def with_clock_set(self) -> "Dataset":
+        """By the training events, but for what a model has already been built with."""
+        if not (clock := self.schema.clock) or not len(times := self.events.times[self.events.splits == Split.TRAIN]):
+            return self
+        busy = np.ptp(np.quantile(times, [0.05, 0.95])) / SPANS_IN_TRAINING
+        span = clock.span or self.schema.horizon or max(float(busy), clock.tick) or 1.0
+        examples = with_open_gaps(self.events, ended := predicting(self.events, self.events.predicted(Split.TRAIN)))
+        longest = max(float(self.events.gaps_of(examples.latest, examples.until).max(initial=0)), clock.longest_gap)
+        clock = replace(clock, span=span, events=clock.events or ended.size, longest_gap=longest, counts=None)
+        return replace(self, schema=with_counts_at(clock.end, self.events, replace(self.schema, clock=clock)))
 
 
 def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
     """With the rates and the gap of its own training split."""
     common = log.common_labels(least, most)
-    too_rare = np.delete(log.label_counts, common).max(initial=0) < least
-    setting = "--data.min_label_count" if too_rare else "--data.max_labels"
+    commonest_other = np.delete(log.label_counts, common).max(initial=0)
+    setting = "--data.min_label_count" if commonest_other < least else "--data.max_labels"
     labels, groups = [log.schema.labels[m] for m in common], [log.schema.groups[m] for m in common]
     reason = f"rows of the {len(log.schema.labels) - len(labels):,} rarest labels ({setting})"
-    own = _with_labels(log, replace(log.schema, labels=labels, groups=groups), reason)
+    own = with_labels(log, replace(log.schema, labels=labels, groups=groups), reason).with_clock_set()
     rates, gaps = own.events.training_rates(len(labels)), own.events.gaps_before(own.events.training_sample())
-    gap = np.median(gaps) if len(gaps) else 1
+    gap = float(np.median(gaps)) if len(gaps) else 1
+    if horizon := own.schema.horizon:
+        sample = own.training_sample()
+        held = own.events.label_counts(sample.latest + 1, sample.until, len(labels)).indices
+        rates = np.bincount(held, minlength=len(labels)) / max((sample.until > sample.latest).sum(), 1)
+        gap = max(gap, horizon / GAPS_IN_HORIZON)
     schema = replace(own.schema, rates=rates.astype(np.float32).tolist(), training_gap=float(np.float32(gap)))
     return replace(own, schema=schema)
 
 
 def with_labels_of(trained: Schema, log: EventLog, own: Dataset, training: bool) -> Dataset:
     """Scoring leaves out the labels that the model never saw; training cannot."""
+    require_horizon_of(trained, own.schema.horizon)
+    dataset = _under_labels_of(trained, log, own, training)
+    if not trained.clock:
+        return replace(dataset, events=dataset.events.without_lone_events())
+    if not training or not (clock := own.schema.clock) or dataset.schema.clock == clock:
+        return dataset
+    kept = replace(clock, span=trained.clock.span, events=trained.clock.events, longest_gap=trained.clock.longest_gap)
+    return replace(dataset, schema=replace(dataset.schema, clock=kept)).with_clock_set()
+
+
+def _under_labels_of(trained: Schema, log: EventLog, own: Dataset, training: bool) -> Dataset:
     if own.schema.labels == trained.labels:
         return replace(own, schema=replace(trained, groups=own.schema.groups))
     respelled, common, known = log.spelled_as(trained.labels), set(own.schema.labels), set(trained.labels)
@@ -60,25 +124,25 @@ def with_labels_of(trained: Schema, log: EventLog, own: Dataset, training: bool)
             f"The checkpoint is for other labels: it lacks {len(unknown):,} of the {len(common):,} in "
             f"{log.provenance.origin}, such as {unknown[0]!r}.\nGive its own data as --data.path, or start a new fit."
         )
-    return _with_labels(respelled, trained, "rows with a label that the model never saw")
+    return with_labels(respelled, trained, "rows with a label that the model never saw")
 
 
-def to_predict_from(log: EventLog, trained: Schema) -> Dataset:
-    log, origin = log.spelled_as(trained.labels), log.provenance.origin
-    unknown = sorted(set(log.schema.labels) - set(trained.labels))
-    example = next(iter(unknown), None)
-    if len(unknown) == len(log.schema.labels):
-        raise UserError(
-            f"The model knows none of the labels in {origin}, such as {example!r}. "
-            f"Its own are like {trained.labels[0]!r}."
+def require_horizon_of(trained: Schema, horizon: float) -> None:
+    if not math.isclose(horizon, trained.horizon):
+        asked = (
+            f"a horizon of {shown_span(trained.horizon, trained.time_unit)}" if trained.horizon else "the next event"
         )
-    if log.schema.time_unit != trained.time_unit:
-        kinds = ["plain numbers" if own.time_unit == AS_GIVEN else "dates" for own in (log.schema, trained)]
-        raise UserError(f"The times in {origin} are {kinds[0]}, but the model was trained on {kinds[1]}.")
-    if len(log.events.times) - len(log.events.entities) >= FEWEST_GAPS:
-        check_time_unit(log, trained)
-    reason = f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
-    return _with_labels(log, trained, reason)
+        raise UserError(f"The checkpoint was trained for {asked}. Leave out --data.horizon, or start a new fit.")
+
+
+def too_short(dataset: Dataset, split: Split) -> UserError:
+    schema, names = dataset.schema, ("train on", "validate on", "test on")
+    return UserError(
+        f"A horizon of {shown_span(schema.horizon, schema.time_unit)} leaves nothing to {names[split]}: "
+        f"{dataset.provenance.origin} runs {shown_range(dataset.events.times, schema.time_unit)}.\n"
+        "Training, validation and the test each need a horizon with events, after some history. The test starts at "
+        "--data.as_of, if that is given. Give a shorter horizon, another moment or a longer table."
+    )
 
 
 def check_time_unit(log: EventLog, trained: Schema) -> None:
@@ -91,10 +155,12 @@ def check_time_unit(log: EventLog, trained: Schema) -> None:
         )
 
 
-def _with_labels(log: EventLog, schema: Schema, reason: str) -> Dataset:
+def with_labels(log: EventLog, schema: Schema, reason: str) -> Dataset:
     """An event that loses all its labels stays, as one with none."""
     ids = {label: number for number, label in enumerate(schema.labels)}
     new_ids = np.array([ids.get(label, -1) for label in log.schema.labels], np.int32)
     events = log.events if schema.labels == log.schema.labels else log.events.relabelled(new_ids)
-    left_out = log.provenance.left_out + Counter({reason: int(log.label_counts[new_ids < 0].sum())})
-    return Dataset(events, schema, log.provenance, left_out)
+    dropped = int(log.label_counts[new_ids < 0].sum())
+    later = len(log.events.label_ids) - len(events.label_ids) - dropped
+    left_out = Counter({reason: dropped, "rows from --data.as_of on, whose label is not among those before it": later})
+    return Dataset(events, schema, log.provenance, log.provenance.left_out + left_out, periods=log.periods)

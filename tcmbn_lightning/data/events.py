@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from streamkit.arrays import Floats, Floats32, Indices, offsets_of, ranges
 from streamkit.tables.splits import Split
@@ -48,11 +49,20 @@ class Events:
     def gaps_before(self, events: Indices) -> Floats:
         return self.times[events] - self.times[events - 1]
 
+    def gaps_of(self, latest: Indices, until: Indices) -> Floats:
+        """In training: from each event to the next or, where `until` is no later, to the end of the period."""
+        return np.where(until > latest, self.times[until], self.period(Split.TRAIN)[1]) - self.times[latest]
+
     def multi_hot(self, events: Indices, labels: int) -> Floats32:
-        rows, starts = _ragged(self.label_starts, events)
-        held = np.zeros((len(events), labels), np.float32)
-        held[np.arange(len(events)).repeat(np.diff(starts)), self.label_ids[rows]] = 1
-        return held
+        return self.label_counts(events, events, labels).toarray()
+
+    def label_counts(self, firsts: Indices, lasts: Indices, labels: int) -> csr_array:
+        """[runs, labels]: how many of each run of events hold each label."""
+        sizes = self.label_starts[lasts + 1] - (starts := self.label_starts[firsts])
+        held = self.label_ids[ranges(starts, sizes)]
+        counts = csr_array((np.ones(len(held), np.float32), held, offsets_of(sizes)), (len(sizes), labels))
+        counts.sum_duplicates()
+        return counts
 
     def of_sequences(self, sequences: Indices) -> "Events":
         """One may be taken several times."""
@@ -62,6 +72,32 @@ class Events:
         rows, label_starts = _ragged(self.label_starts, events)
         times, splits = self.times[events], self.splits[events]
         return Events(self.entities[sequences], starts, times, splits, label_starts, self.label_ids[rows])
+
+    def before(self, moment: float) -> "Events":
+        """Without the entities that have no event by then."""
+        if (kept := self.times < moment).all():
+            return self
+        rows, label_starts = _ragged(self.label_starts, np.flatnonzero(kept))
+        lengths = np.diff(offsets_of(kept)[self.starts])
+        times, splits, starts = self.times[kept], self.splits[kept], offsets_of(lengths[lengths > 0])
+        return Events(self.entities[lengths > 0], starts, times, splits, label_starts, self.label_ids[rows])
+
+    def first_since(self, moments: Floats, sequences: Indices) -> Indices:
+        """Each of these sequences' first event from its moment on, or its end."""
+        low, high = self.starts[sequences], self.starts[sequences + 1]
+        while (open_ := low < high).any():
+            middle = np.minimum((low + high) // 2, len(self.times) - 1)
+            is_before = open_ & (self.times[middle] < moments)
+            low, high = np.where(is_before, middle + 1, low), np.where(open_ & ~is_before, middle, high)
+        return low
+
+    def without_lone_events(self) -> "Events":
+        return self.of_sequences(np.flatnonzero(self.lengths > 1))
+
+    def period(self, split: Split) -> tuple[float, float]:
+        """The times of its first and last events."""
+        times = self.times[self.splits == split]
+        return float(times.min(initial=math.inf)), float(times.max(initial=-math.inf))
 
     def extended(self, times: Floats, sizes: Indices, label_ids: Indices) -> "Events":
         """Each sequence with one more event, which holds so many of the labels."""

@@ -1,9 +1,13 @@
-"""What a model is asked: for an entity, as of a moment, which labels come next."""
+"""What a model is asked: for an entity, as of a moment, which labels come next, or within a horizon."""
 
 from typing import NamedTuple
 
-from streamkit.arrays import Flags, Floats, Indices
+import numpy as np
+
+from streamkit.arrays import Flags, Floats, Indices, offsets_of, ranges
+from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.moments import edge
 
 
 class Examples(NamedTuple):
@@ -14,8 +18,8 @@ class Examples(NamedTuple):
     latest: Indices
     """The entity's last event by that moment. No feature reads a later one."""
     until: Indices
-    """The target is the labels of the events after `latest`, up to and with this one. Where it is `latest`, the target
-    is not known."""
+    """The target is the labels of the events after `latest`, up to and with this one. Where it is `latest`, no event
+    came, or none is known to have."""
 
     @property
     def size(self) -> int:
@@ -33,3 +37,27 @@ def predicting(events: Events, targets: Indices) -> Examples:
 def after(events: Events, latest: Indices) -> Examples:
     """Whatever follows each of these events."""
     return Examples(events.starts.searchsorted(latest, "right") - 1, events.times[latest], latest, latest)
+
+
+def with_open_gaps(events: Events, ended: Examples) -> Examples:
+    """Training's examples, and one for each entity that is still silent when training's period ends."""
+    training, following = events.splits == Split.TRAIN, np.append(events.times[1:], np.inf)
+    following[events.starts[1:] - 1] = np.inf
+    still_open = after(events, np.flatnonzero(training & (following > events.period(Split.TRAIN)[1])))
+    both = Examples._make(map(np.concatenate, zip(ended, still_open, strict=True)))
+    return both.take(np.argsort(both.latest, kind="stable"))
+
+
+def snapshots(events: Events, moments: Floats, horizon: float, tick: float, most: int | None = None) -> Examples:
+    """Every entity seen by each moment, with its events in the horizon from there; or a fixed draw of so many."""
+    firsts = edge(moments, tick).searchsorted(events.times[events.starts[:-1]], "right")
+    sizes = len(moments) - firsts
+    if most and (total := sizes.sum()) > most:
+        drawn, offsets = np.sort(np.random.default_rng(0).choice(total, most, replace=False)), offsets_of(sizes)
+        entities = offsets.searchsorted(drawn, "right") - 1
+        places = firsts[entities] + drawn - offsets[entities]
+    else:
+        entities, places = np.arange(len(sizes)).repeat(sizes), ranges(firsts, sizes)
+    as_of = moments[places]
+    latest, until = (events.first_since(edge(own, tick), entities) - 1 for own in (as_of, as_of + horizon))
+    return Examples(entities, as_of, latest, until)

@@ -8,10 +8,11 @@ from streamkit.storage.files import absolute
 from streamkit.tables.find import common_path
 from streamkit.tables.read import database
 from tcmbn_lightning.data.coded_rows import code_rows
-from tcmbn_lightning.data.log import DATABASE, EventLog, to_learn_from, to_log
+from tcmbn_lightning.data.log import DATABASE, EventLog, to_log
+from tcmbn_lightning.data.splitting import to_learn_from
 from tcmbn_lightning.sources.choosing import files_of, read_rows
 from tcmbn_lightning.sources.resolution import rounded
-from tcmbn_lightning.sources.source import SPLIT_RULES, Reading, Source
+from tcmbn_lightning.sources.source import Reading, Source
 
 SMALLEST_CACHED = 10**6
 
@@ -19,7 +20,10 @@ SMALLEST_CACHED = 10**6
 def load_log(reading: Reading, source: Source | None, cache: bool, to_predict: bool = False) -> EventLog:
     """To predict from, it has every entity and no splits."""
     files = files_of(reading, source)
-    reading = replace(reading, split_by="test") if to_predict else reading
+    if to_predict:
+        reading = replace(reading, split_by="test", horizon=None, as_of=None)
+    elif source and reading.split_by == "auto":
+        reading = replace(reading, split_by=None)
     if not cache or sum(file.stat().st_size for file in files) < SMALLEST_CACHED:
         return read_log(files, reading, source, to_predict)
     which = {"source": source and source.name, "variant": source and source.variant, "to_predict": to_predict}
@@ -39,6 +43,6 @@ def read_log(files: list[Path], reading: Reading, source: Source | None, to_pred
         table = read_rows(db, files, reading, source)
         if reading.resolution is not None:
             table = rounded(table, reading.resolution)
-        coded = code_rows(db, table, with_splits=reading.split_by not in SPLIT_RULES)
-    log, most = to_log(coded, table), table.provenance.setting("max_entities", reading.max_entities)
-    return log if to_predict else to_learn_from(log, reading.split_by, reading.split_seed, most)
+        coded = code_rows(db, table, with_splits=reading.reads_splits)
+    log = to_log(coded, table)
+    return log if to_predict else to_learn_from(log, reading)

@@ -14,8 +14,8 @@ from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.splitting import complete_splits, shuffled_places
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 
 MAX_LABELS = 10_000
@@ -29,13 +29,22 @@ class EventLog:
     events: Events
     schema: Schema
     label_counts: Indices
-    """How many of the whole table's events hold each label."""
+    """How many of the table's events hold each label, before any as-of moment."""
     provenance: Provenance
+    periods: Periods | None = None
+    """Where it is split by time."""
+
+    def before(self, moment: float) -> "EventLog":
+        events = self.events.before(moment)
+        counts = np.bincount(events.label_ids, minlength=len(self.label_counts))
+        return replace(
+            self, events=events, label_counts=counts, schema=replace(self.schema, median_gap=events.median_gap())
+        )
 
     def common_labels(self, least: int, most: int | None) -> list[int]:
         """The labels of at least so many events, and of those the most frequent."""
         ranked = np.argsort(-self.label_counts, kind="stable")[: most or None]
-        chosen = np.sort(ranked[self.label_counts[ranked] >= least])
+        chosen = np.sort(ranked[self.label_counts[ranked] >= max(least, 1)])
         if not len(chosen):
             raise UserError(
                 f"No label is in {least:,} events of {self.provenance.origin}: the most frequent is in "
@@ -58,15 +67,21 @@ class EventLog:
 
     def packed(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays = vars(self.events) | {"label_counts": self.label_counts}
-        entities = arrays.pop("entities").tolist()
-        return arrays, {"entities": entities, "schema": asdict(self.schema), "provenance": vars(self.provenance)}
+        facts = {"entities": arrays.pop("entities").tolist(), "schema": asdict(self.schema), "periods": self.periods}
+        return arrays, facts | {"provenance": vars(self.provenance)}
 
     @classmethod
     def unpacked(cls, arrays: dict[str, Any], facts: dict[str, Any]) -> "EventLog":
         label_counts, provenance = arrays.pop("label_counts"), Provenance(**facts["provenance"])
         provenance.left_out = Counter(provenance.left_out)
         events = Events(entities=np.array(facts["entities"], object), **arrays)
-        return cls(events, Schema(**facts["schema"]), label_counts, provenance)
+        return cls(
+            events,
+            Schema.of(facts["schema"]),
+            label_counts,
+            provenance,
+            facts["periods"] and Periods(*facts["periods"]),
+        )
 
 
 def to_log(coded: CodedRows, table: PlainTable) -> EventLog:
@@ -79,23 +94,6 @@ def to_log(coded: CodedRows, table: PlainTable) -> EventLog:
         )
     schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
     return EventLog(events, schema, np.bincount(events.label_ids, minlength=len(coded.labels)), table.provenance)
-
-
-def to_learn_from(log: EventLog, split_by: str | None, split_seed: int, max_entities: int | None) -> EventLog:
-    """The sequences that have something to predict, each event in its split."""
-    events, provenance = log.events, log.provenance
-    if not (kept := events.lengths > 1).any():
-        raise UserError(
-            f"{provenance.origin}: no entity has events at two different times, so there is nothing to predict."
-        )
-    provenance.left_out["sequences of one event, which leave nothing to predict"] += int((~kept).sum())
-    if max_entities and (surplus := int(kept.sum()) - max_entities) > 0:
-        kept[np.flatnonzero(kept)[shuffled_places(events.entities[kept], "sample") > max_entities]] = False
-        provenance.left_out[f"sequences outside a fixed sample of {max_entities:,} (--data.max_entities)"] += surplus
-    events = events.of_sequences(np.flatnonzero(kept))
-    splits, notes = complete_splits(events, log.schema.time_unit, split_by, split_seed)
-    provenance.notes += notes
-    return replace(log, events=replace(events, splits=splits))
 
 
 def _to_events(coded: CodedRows, origin: str) -> Events:

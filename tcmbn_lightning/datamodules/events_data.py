@@ -19,18 +19,22 @@ from streamkit.tables.formats import Frame
 from streamkit.tables.read import column_names
 from streamkit.tables.splits import Split
 from streamkit.tables.times import shown_times
-from tcmbn_lightning.data.dataset import Dataset, to_predict_from, with_common_labels, with_labels_of
+from tcmbn_lightning.data.dataset import Dataset, require_horizon_of, too_short, with_common_labels, with_labels_of
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.data.groups import choose_q
+from tcmbn_lightning.data.histories import Histories, to_predict_from
 from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.moments import plain_span, read_horizon, shown_span
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batches import Batches, Windows, windows_of
+from tcmbn_lightning.features.batches import Batches, Windows
 from tcmbn_lightning.features.loader import Loader
 from tcmbn_lightning.sources.resolution import read_resolution
 from tcmbn_lightning.sources.source import Reading, Source
 
 STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
+SNAPSHOTS_AN_ENTITY, FEWEST_SNAPSHOTS = 2, 8000
 MAX_WINDOW, MAX_STEP_CELLS = 100_000, 2**27
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
 
@@ -47,8 +51,11 @@ class EventsData(StreamData):
         label_separator: What stands between several labels in one cell, or 'none': for all label columns, or by
             column. Needed only where that is unclear.
         resolution: Round times down, so that the rows of a period are one event: day, week, month, 6h, or a number.
-        split_by: 'entity', 'time', a column of train, val and test, or 'test' to score everything. Left open, a
-            column called split is used if there is one, or else the entity.
+        horizon: Predict the labels within this time, such as 28d, 4w, 6h or a number, and not the next event's.
+        as_of: A back-test: nothing from this date on is learned from or chosen on, and it is the test.
+        split_by: 'entity', 'time', a column of train, val and test, or 'test' to score everything. By default a
+            column called split, if there is one; or else time, for your own table with dates; or else the entity.
+        shared_clock: Whether a time is the same moment for all entities. Left open, dates are and numbers are not.
         batch_size: Sequences in a training step. None sizes the steps from the data.
         q: How many labels of a group each event holds: one number for all groups, or a number by group.
             Without it, a group counts where 95% of training events agree.
@@ -75,12 +82,15 @@ class EventsData(StreamData):
         labels: str | list[str] | None = None,
         label_separator: str | dict[str, str] | None = None,
         resolution: float | str | None = None,
-        split_by: str | None = None,
+        split_by: str | None = "auto",
         min_label_count: int = 1,
         max_labels: int | None = None,
         max_entities: int | None = None,
         window: int = 1024,
         cache: bool = True,
+        horizon: float | str | None = None,
+        as_of: float | str | None = None,
+        shared_clock: bool | None = None,
     ) -> None:
         super().__init__()
         require(batch_size is None or batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
@@ -90,6 +100,13 @@ class EventsData(StreamData):
             require((self.hparams[name] or 0) >= 0, f"--data.{name}", self.hparams[name], "0 or more")
         if resolution is not None:
             read_resolution(resolution)
+        if horizon is not None:
+            self.hparams["horizon"] = horizon = plain_span(horizon)
+            read_horizon(horizon)
+        if horizon is not None or as_of is not None:
+            expected = "left out beside --data.horizon or --data.as_of, which split by time"
+            require(column_key(split_by or "auto") in ("auto", "time", "test"), "--data.split_by", split_by, expected)
+        self.hparams["as_of"] = as_of if isinstance(as_of, int | float | None) else str(as_of)
         is_path = isinstance(path, str | os.PathLike | None)
         is_frame = hasattr(path, "__arrow_c_stream__")
         require(is_path or is_frame, "path", type(path), "a path, or a data frame that is not lazy")
@@ -98,6 +115,7 @@ class EventsData(StreamData):
         settings = {name: self.hparams[name] for name in signature(Reading).parameters if name != "frame"}
         self.reading, self.window = Reading(**settings, frame=None if is_path else path), window  # type: ignore[arg-type]
         self._served: Dataset | None = None
+        self._batches: dict[Split, Batches] = {}
 
     @cached_property
     def log(self) -> EventLog:
@@ -128,6 +146,8 @@ class EventsData(StreamData):
     def setup(self, stage: str) -> None:
         self.serve(self._own if stage in ("validate", "test") else self._with_q(self._own))
         for split in SPLITS_NEEDED.get(stage, ()):
+            if self.schema.horizon and not self.has_examples(split):
+                raise too_short(self.dataset, split)
             if not self.has_examples(split):
                 raise UserError(
                     f"{self.log.provenance.origin} has no {split.name.lower()} events to predict. Give more events, "
@@ -137,35 +157,46 @@ class EventsData(StreamData):
             self._check_step_size()
 
     def serve(self, dataset: Dataset) -> None:
-        self._served = dataset
+        self._served, self._batches = dataset, {}
 
     def use_labels_of(self, trained: Schema, training: bool = False) -> None:
         """Number the labels as a trained model does, and make the features that it reads."""
         dataset = with_labels_of(trained, self.log, self._own, training)
         self.serve(self._with_q(dataset) if training else dataset)
 
-    def histories(self, trained: Schema) -> Dataset:
-        """All the events of every entity, for a trained model to predict from. It needs no `setup`."""
-        return to_predict_from(load_log(self.reading, self.source, self.hparams["cache"], to_predict=True), trained)
+    def histories(self, trained: Schema, as_of: Any = None) -> Histories:
+        """Every entity's events before the moment, for a trained model to predict from. It needs no `setup`."""
+        if self.reading.horizon is not None:
+            require_horizon_of(trained, read_horizon(self.reading.horizon, trained.time_unit))
+        log = load_log(self.reading, self.source, self.hparams["cache"], to_predict=True)
+        return to_predict_from(log, trained, self.window, as_of, self.reading.time_format)
 
     def has_examples(self, split: Split) -> bool:
-        return len(self.events.predicted(split)) > 0
+        if self.schema.horizon and split != Split.TEST and not (self.events.splits == split).any():
+            return False
+        return len(self.dataset.moments(split) if self.schema.horizon else self.events.predicted(split)) > 0
 
     def batches(self, split: Split) -> Batches:
         """Those that are scored have the counts too, for the baseline."""
-        schema = self.schema
-        schema = schema if split == Split.TRAIN else replace(schema, features=(*schema.features, "counts"))
-        return Batches(self.events, self.dataset.examples(split), schema, self.window)
+        if split not in self._batches:
+            examples, more = self.dataset.examples(split), ["counts"] * (split != Split.TRAIN)
+            self._batches[split] = self.batches_of(examples, split, *more)
+        return self._batches[split]
+
+    def batches_of(self, examples: Examples, split: Split, *more_features: str) -> Batches:
+        schema = replace(self.schema, features=(*self.schema.features, *more_features))
+        moments = self.dataset.moments(split) if schema.horizon else None
+        return Batches(self.events, examples, schema, self.window, moments, self.events.period(split))
 
     def batch_size(self, windows: Windows) -> int:
         """Left open, it gives an epoch about thirty steps, where these are neither tiny nor large."""
-        examples = windows.bounds[-1]
+        examples = self._epoch_examples(windows)
         events = min(np.clip(examples / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / len(self.schema.labels))
-        return self.hparams["batch_size"] or max(1, round(events * len(windows.starts) / max(examples, 1)))
+        return self.hparams["batch_size"] or max(1, round(events * len(windows.starts) / max(windows.bounds[-1], 1)))
 
     def step_events(self) -> tuple[int, int]:
         """How many events a training step usually reads, and how many its longest window does."""
-        windows = windows_of(self.events, self.dataset.examples(Split.TRAIN), self.window)
+        windows = self.batches(Split.TRAIN).windows
         lengths = windows.lengths + 1
         return round(lengths.sum() * min(self.batch_size(windows) / max(len(lengths), 1), 1)), lengths.max(initial=0)
 
@@ -202,8 +233,14 @@ class EventsData(StreamData):
         entities = {split.name.lower(): len(np.unique(dataset.examples(split).entities)) for split in Split}
         first, last = shown_times([events.times.min(), events.times.max()], unit)
         lines = [self.sizes(), f"times from {first} to {last}, in {unit}"]
+        if self.schema.horizon:
+            moments = len(dataset.moments(Split.TRAIN))
+            lines.append(
+                f"a horizon of {shown_span(self.schema.horizon, unit)}, learned from {moments:,} earlier moments"
+            )
+            lines += ["no test: the table ends within the horizon"] * (not self.has_examples(Split.TEST))
         lines.append("sequences by split: " + ", ".join(f"{count:,} {split}" for split, count in entities.items()))
-        if long := np.count_nonzero(events.lengths > self.window):
+        if not self.schema.horizon and (long := np.count_nonzero(events.lengths > self.window)):
             how = "are read in overlapping windows (--data.window)"
             lines.append(f"{long:,} sequences of over {self.window:,} events {how}")
         if self.schema.q:
@@ -216,9 +253,17 @@ class EventsData(StreamData):
 
     def _with_q(self, dataset: Dataset) -> Dataset:
         """A trained model's q stays, where the settings and the data choose none."""
-        schema = dataset.schema
+        if (schema := dataset.schema).horizon:
+            return dataset
         kept = {group: q for group, q in schema.q.items() if group in schema.group_names}
         return replace(dataset, schema=replace(schema, q=kept | choose_q(dataset.events, schema, self.hparams["q"])))
+
+    def _epoch_examples(self, windows: Windows) -> int:
+        """Snapshots at near moments say much the same, so an epoch draws only some."""
+        clock, total = self.schema.clock, int(windows.bounds[-1])
+        if not (clock and self.schema.horizon):
+            return total
+        return min(total, int(max(SNAPSHOTS_AN_ENTITY * clock.entities, FEWEST_SNAPSHOTS)))
 
     def _check_step_size(self) -> None:
         (usual, longest), labels = self.step_events(), len(self.schema.labels)
@@ -233,4 +278,10 @@ class EventsData(StreamData):
         batches, trainer = self.batches(split), self.trainer
         size = self.batch_size(batches.windows) if split == Split.TRAIN else None
         process = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        return Loader(batches, size, lambda: [global_seed(), trainer.current_epoch if trainer else 0], *process)
+        return Loader(
+            batches,
+            size,
+            lambda: [global_seed(), trainer.current_epoch if trainer else 0],
+            *process,
+            self._epoch_examples(batches.windows),
+        )

@@ -35,6 +35,8 @@ class TrainingRecord:
     """The time of that table's latest event in training or validation."""
     earlier_until: float = -math.inf
     """The same, of the other tables that it was trained on before."""
+    is_final: bool = False
+    """Whether it has learned from the periods held back too: all up to `until`."""
     found: Events | None = field(default=None, repr=False, compare=False)
     """That table's events, once they have been read again."""
 
@@ -49,27 +51,34 @@ class TrainingRecord:
         return record
 
     def stored(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("edition", "fingerprint", "until", "earlier_until")}
+        return {name: getattr(self, name) for name in ("edition", "fingerprint", "until", "earlier_until", "is_final")}
 
     def to_score(self, data: EventsData, split: Split) -> Dataset:
         """Of the events to score, the learned ones become history. Where that cannot be told, they are counted."""
         events, doubtful_until = data.events, self.earlier_until
         scored, known = events.predicted(split), np.zeros(len(events.times), bool)
-        if events.fingerprint() != self.fingerprint and (events.times[scored] <= self.until).any():
+        if events.fingerprint() == self.fingerprint:
+            known[scored] = self.is_final & (events.times[scored] <= self.until)
+        elif (events.times[scored] <= self.until).any():
             self.found = self.found or self._read_again(data)
             alike = self.reading["init_args"].get("resolution") == data.reading.resolution
-            if self.found and alike and (matched := _among(events, self.found, split)) is not None:
+            if self.found and alike and (matched := _among(events, self._as_learned(self.found), split)) is not None:
                 known[scored] = matched[scored]
             else:
                 doubtful_until = max(doubtful_until, self.until)
-        if known[scored].all():
+        if known[scored].any() if data.schema.horizon else known[scored].all():
             raise UserError(
-                f"The model was trained or chosen on all {len(scored):,} events to score in {data.edition}, "
-                "so scores on them would flatter it.\nGive a table that has other events."
+                f"The model was trained or chosen on {'all ' * bool(known[scored].all())}{known.sum():,} events to "
+                f"score in {data.edition}, so scores on them would flatter it.\nGive a table that has other events"
+                f"{', or score the best.ckpt of the same run' * self.is_final}."
             )
         doubtful = int((~known & (events.times <= doubtful_until))[scored].sum())
         events = replace(events, splits=np.where(known, np.int8(Split.TRAIN), events.splits))
         return replace(data.dataset, events=events, not_scored=int(known.sum()), maybe_learned=doubtful)
+
+    def _as_learned(self, events: Events) -> Events:
+        learned = self.is_final & (events.times <= self.until)
+        return replace(events, splits=np.where(learned, np.int8(Split.TRAIN), events.splits))
 
     def _read_again(self, data: EventsData) -> Events | None:
         """From where the training table was; or else from the data's own place, if that holds it."""

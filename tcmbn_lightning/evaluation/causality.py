@@ -40,6 +40,7 @@ class Causality(Callback):
 def reads_ahead(model: Any, events: Events, length: int) -> bool:
     """Whether an event is predicted otherwise from its whole sequence than from the events before it alone."""
     longest = np.sort(np.argsort(-events.lengths.clip(max=length), kind="stable")[:SEQUENCES])
+    longest = longest[events.lengths[longest] > 1]
     counts = events.lengths[longest].clip(max=length) - 1
     examples = predicting(events, ranges(events.starts[longest] + 1, counts))
     seen = _probabilities(model, events, examples, length)
@@ -63,7 +64,7 @@ def _is_ours(model: Any) -> bool:
 
 @torch.no_grad()
 def _probabilities(model: Any, events: Events, examples: Examples, window: int) -> Tensor:
-    batches = Batches(events, examples, model.schema, window)
+    batches = Batches(events, examples, model.schema, window, events.times[:1])
     batch = batches.of(np.arange(len(batches.sizes)))
     modes = {module: module.training for module in model.modules()}
     probabilities = model.eval().validation_step(batch.to(model.device), 0)["probabilities"]

@@ -16,7 +16,7 @@ from tcmbn_lightning.evaluation.predicted_sets import predicted_sets, set_scores
 
 THRESHOLDS = np.arange(100) / 100
 RANKS = 5, 10
-CALIBRATION_BINS = 20
+CALIBRATION_BINS, SUREST = 20, 1e-6
 
 
 @dataclass
@@ -90,6 +90,12 @@ def ranking_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
     ideals = [discounts.cumsum(0)[sizes.clamp(max=k).long() - 1] for k in RANKS]
     gains = [((hits * discounts)[:, :k].sum(1) / ideal).sum() for k, ideal in zip(RANKS, ideals, strict=True)]
     return torch.stack([*recalls, *gains, sizes.new_tensor(len(sizes))])
+
+
+def log_losses(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """Of each cell. None costs more than a chance of one in a million does."""
+    chances = probabilities.float().clamp(SUREST, 1 - SUREST)
+    return -chances.where(targets.bool(), 1 - chances).log()
 
 
 def calibration_sums(probabilities: Tensor, targets: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ def predicted_sets(probabilities: Tensor, schema: Schema) -> Tensor:
             members = schema.members(group)
             chosen[:, members] = _from(own := probabilities[:, members], own.topk(q).values[:, -1:], q)
     if not schema.q:
-        return _best_for_f1(probabilities, fewest=1)
+        return _best_for_f1(probabilities, fewest=0 if schema.horizon else 1)
     if others := [label for label, group in enumerate(schema.groups) if group not in schema.q]:
         chosen[:, others] = _best_for_f1(probabilities[:, others], fewest=0)
     return chosen
@@ -27,7 +27,7 @@ def predicted_sets(probabilities: Tensor, schema: Schema) -> Tensor:
 def set_sums(chosen: Tensor, targets: Tensor) -> Tensor:
     """Over events: the sums of F1, of the labels rightly predicted, of those predicted, and of those that came."""
     right, predicted, actual = ((chosen * targets).sum(1), chosen.sum(1), targets.sum(1))
-    f1 = 2 * right / (predicted + actual).clamp(min=1)
+    f1 = (2 * right / (predicted + actual)).nan_to_num(1)
     return torch.stack([part.sum(dtype=torch.float64) for part in (f1, right, predicted, actual)])
 
 

@@ -11,9 +11,11 @@ from streamkit.runs.run_folder import RunFolder
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.evaluation.metrics import LabelScores, NextEventScores
+from tcmbn_lightning.evaluation.rivals import own_rate
 from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.frequency import independent_log_prob
+from tcmbn_lightning.nn.gaps import QUANTILES
 
 BASELINE_PREFIX = {"val": "baseline/val_", "test": "baseline/"}
 # Events × labels. Each takes about 20 bytes while the exact AUC is found.
@@ -26,8 +28,9 @@ class Scoring(Callback):
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        events, labels = data.events.predicted(Split.TEST if stage == "test" else Split.VAL), len(data.schema.labels)
-        self._binned = labels if len(events) * labels > MOST_EXACT_CELLS else 0
+        examples, labels = data.dataset.examples(Split.TEST if stage == "test" else Split.VAL), len(data.schema.labels)
+        self._binned = labels if examples.size * labels > MOST_EXACT_CELLS else 0
+        self._is_idle = stage == "fit" and bool(data.schema.horizon)
         self._baseline: LabelScores | None = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
@@ -39,16 +42,18 @@ class Scoring(Callback):
             self._baseline_metric = NextEventScores(self._binned, schema).to(pl_module.device)
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
+        if self._is_idle:
+            return
         self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])
         # The baseline does not learn, so one pass serves a whole fit.
         if self._baseline is None:
-            shares = pl_module.baseline(batch.counts)
+            shares = own_rate(batch).labels if pl_module.schema.horizon else pl_module.baseline(batch.counts)
             self._baseline_metric.update(shares, batch.targets, independent_log_prob(shares, batch.targets))
 
     on_test_start, on_test_batch_end = on_validation_start, on_validation_batch_end  # type: ignore[assignment]
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if not trainer.sanity_checking:
+        if not (trainer.sanity_checking or self._is_idle):
             scores, baseline = self._compute()
             pl_module.threshold, pl_module.baseline_threshold = scores.best_threshold, baseline.best_threshold
             self._report(trainer, pl_module, "val", scores, baseline)
@@ -95,6 +100,7 @@ def _label_rows(model: EventModel, scores: LabelScores, baseline: LabelScores) -
 class GapScoring(Callback):
     """Logs the NLL, the median's mean absolute error, the same between logarithms, and the 80% interval's coverage.
 
+    On a shared clock, a period shows only the gaps that end in it, so each is scored given that it does.
     Quantiles are slow to find and choose nothing, so a fit's epochs have only the NLL.
     """
 
@@ -103,12 +109,12 @@ class GapScoring(Callback):
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
         if timing := outputs["gaps"]:
-            gaps = batch.gaps
-            parts = [torch.ones_like(gaps), -timing.log_prob(gaps)]
+            gaps, bounds = batch.gaps, batch.outcomes[2:] if batch.outcomes else ()
+            parts = [torch.ones_like(gaps), (timing.log_between(*bounds) if bounds else 0) - timing.log_prob(gaps)]
             if trainer.state.fn != "fit":
-                low, median, high = timing.quantiles().T
+                low, median, high = timing.quantiles(QUANTILES, *bounds).T
                 parts += (median - gaps).abs(), (median / gaps).log().abs(), (low <= gaps) & (gaps <= high)
-            self._sums[: len(parts)] += torch.stack([part.sum() for part in parts])
+            self._sums[: len(parts)] += torch.stack([part.sum().double() for part in parts])
 
     on_test_start, on_test_batch_end = on_validation_start, on_validation_batch_end  # type: ignore[assignment]
 
@@ -125,12 +131,13 @@ class GapScoring(Callback):
         name, fitting = split.name.lower(), trainer.state.fn == "fit"
         figures = {f"{name}/{score}": sums[n] / count for n, score in enumerate(SCORES[:1] if fitting else SCORES)}
         if not fitting:
-            errors = baseline_errors(trainer.datamodule.events, split, model.schema.training_gap)  # type: ignore[attr-defined]
+            events = trainer.datamodule.events  # type: ignore[attr-defined]
+            errors = baseline_errors(events, split, model.schema.training_gap, bool(model.schema.clock))
             figures |= {BASELINE_PREFIX[name] + score: error for score, error in errors.items()}
         model.log_dict(figures, sync_dist=True, reduce_fx="max")
 
 
-def baseline_errors(events: Events, split: Split, median_gap: float) -> dict[str, float]:
+def baseline_errors(events: Events, split: Split, median_gap: float, within_period: bool = False) -> dict[str, float]:
     """Of the entity's own median gap so far, and of the median gap in training, which also serves before it has any."""
     events = events.of_sequences(np.flatnonzero(np.add.reduceat(events.splits == split, events.starts[:-1])))
     sequences = np.arange(len(events.entities)).repeat(events.lengths)
@@ -138,6 +145,8 @@ def baseline_errors(events: Events, split: Split, median_gap: float) -> dict[str
     personal = gaps.groupby(sequences).expanding().median().fillna(median_gap).to_numpy()[predicted - 1]
     truth, errors = gaps.to_numpy()[predicted], {}
     for prefix, guess in (("", personal), ("global_", median_gap)):
+        if within_period:
+            guess = np.clip(guess, *(bound - events.times[predicted - 1] for bound in events.period(split)))
         errors[f"{prefix}time_mae"] = float(np.abs(guess - truth).mean())
         errors[f"{prefix}time_log_error"] = float(np.abs(np.log(guess / truth)).mean())
     return errors

@@ -46,6 +46,8 @@ class Counts(NamedTuple):
     """[examples]"""
     labels: Sparse
     """[examples, labels]: how many of those held each. Its cells are the pairs of an example and a label it has had."""
+    horizons: Tensor | None = None
+    """[examples]: how many have passed."""
 
 
 class Habits(NamedTuple):
@@ -55,13 +57,37 @@ class Habits(NamedTuple):
     """[pairs, PAIR_FEATURES], for the cells of the counts."""
 
 
+class Trends(NamedTuple):
+    """Of all entities, as of the batch's moments."""
+
+    of_labels: Tensor
+    """[moments, TREND_FEATURES, labels]"""
+    bestsellers: Tensor
+    """[moments, labels + 1]: the share of late events or, with a horizon, of entities that had each label, or any."""
+    moments: Tensor
+    """[examples]: which is its own."""
+
+
+class Outcomes(NamedTuple):
+    """On a shared clock, an example may have no event to show: its gap is still open, or its horizon stayed empty."""
+
+    happened: Tensor
+    """[examples]"""
+    rows: Tensor
+    """Those where one did."""
+    shortest: Tensor
+    longest: Tensor
+    """[examples]: only a gap between these can have ended in the split's period."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some examples' targets, and the features that the schema asks for."""
 
     next_labels: Sparse
+    """How many events hold each: the next event alone, or those within the horizon."""
     gaps: Tensor
-    """[examples]: the time to the next event."""
+    """[examples]: the time to the next event, or as far as it is known to be longer."""
     features: dict[str, Any]
     events: int
     """Those that are predicted, and their sequences' first."""
@@ -69,7 +95,7 @@ class Batch:
     @cached_property
     def targets(self) -> Tensor:
         """[examples, labels], multi-hot."""
-        return self.next_labels.dense()
+        return self.next_labels.dense().clamp_(max=1)
 
     @property
     def sequences(self) -> Sequences:
@@ -82,6 +108,14 @@ class Batch:
     @property
     def habits(self) -> Habits:
         return self._feature("habits")
+
+    @property
+    def trends(self) -> Trends | None:
+        return self.features.get("trends")
+
+    @property
+    def outcomes(self) -> Outcomes | None:
+        return self.features.get("outcomes")
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         if self.gaps.device == device:

@@ -1,22 +1,26 @@
 """Cuts examples into windows, the runs of events that a model reads at once, and makes the batch of any windows."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from streamkit.arrays import Indices, offsets_of, ranges
+from streamkit.arrays import Floats, Indices, offsets_of, ranges
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batch import Batch, Counts, Sequences, Sparse
+from tcmbn_lightning.features.batch import Batch, Counts, Habits, Outcomes, Sequences, Sparse
 from tcmbn_lightning.features.habits import Scales, habits_of
-from tcmbn_lightning.features.tally import saved_tallies, tallies_of
+from tcmbn_lightning.features.spans import spans_of
+from tcmbn_lightning.features.tally import NOTHING_SAVED, Tallies, saved_tallies, tallies_of
+from tcmbn_lightning.features.trends import TrendTable
 
 # A batch that is not trained on has about this many events × labels, and no more events than this.
 EVALUATION_CELLS, EVALUATION_EVENTS = 2**19, 2**12
+MIXTURE_CELLS = 2**15
 
 
 class Windows(NamedTuple):
@@ -37,18 +41,34 @@ def windows_of(events: Events, examples: Examples, size: int) -> Windows:
     return Windows(starts := starts[bounds[:-1]], bounds, examples.latest[bounds[1:] - 1] + 1 - starts)
 
 
+def apart(examples: Examples) -> Windows:
+    """A window for each example, so that a step draws entities and moments freely."""
+    return Windows(examples.latest, np.arange(examples.size + 1), np.ones(examples.size, np.int64))
+
+
 class Batches:
     """Of these examples, with the features that the schema names.
 
     Args:
         window: the most events that a model reads at once, and one that it predicts.
+        moments: those at which the labels' shares are taken. By default they are evenly spread over the examples'.
+        period: the times of the first and last events that the examples could have as targets.
     """
 
-    def __init__(self, events: Events, examples: Examples, schema: Schema, window: int) -> None:
-        self._events, self._examples, self._labels = events, examples, len(schema.labels)
-        self._features, self.windows = schema.features, windows_of(events, examples, window)
+    def __init__(
+        self,
+        events: Events,
+        examples: Examples,
+        schema: Schema,
+        window: int,
+        moments: Floats | None = None,
+        period: tuple[float, float] = (-np.inf, np.inf),
+    ) -> None:
+        self.events, self.examples, self.schema, self._labels = events, examples, schema, len(schema.labels)
+        self._features, self._given_moments, self._period = schema.features, moments, period
+        self.windows = apart(examples) if schema.horizon else windows_of(events, examples, window)
         self._example_counts = np.diff(self.windows.bounds)
-        self._opens_sequence = np.isin(self.windows.starts, events.starts)
+        self._opens_sequence = np.isin(self.windows.starts, events.starts) & (not schema.horizon)
         self.sizes = self.windows.lengths if "sequences" in schema.features else self._example_counts
         """Each window's rows in a batch."""
         self.most_rows = min(EVALUATION_EVENTS, EVALUATION_CELLS // self._labels)
@@ -56,30 +76,72 @@ class Batches:
         self._scales = Scales.of(schema) if "habits" in schema.features else None
 
     def of(self, chosen: Indices) -> Batch:
-        events, examples, features = self._events, self._examples_in(chosen), dict[str, Any]()
+        events, examples, features = self.events, self.examples_in(chosen), dict[str, Any]()
+        gaps, clock, horizon = events.times[examples.until] - examples.as_of, self.schema.clock, self.schema.horizon
         if "sequences" in self._features:
             features["sequences"] = self._sequences(chosen, examples)
+        if clock and "trends" in self._features:
+            features["trends"] = self._trends.of(self._asked(examples))
+            features["outcomes"] = outcomes = self._outcomes(examples, clock.tick)
+            gaps = np.where(outcomes.happened, gaps, outcomes.longest)
         if self._saved:
-            tallies = tallies_of(events, examples, self._labels, self._saved)
-            so_far = examples.latest + 1 - events.starts[examples.entities]
-            counts = self._sparse(np.diff(tallies.offsets), tallies.rows["label"], tallies.rows["count"])
-            features["counts"] = Counts(_floats(so_far), counts)
-            if self._scales:
-                features["habits"] = habits_of(events, examples, tallies, self._scales)
-        targets = self._label_sets(examples.latest + 1, examples.until)
-        gaps = events.times[examples.until] - examples.as_of
+            features |= self._counted(examples, self.tallies(examples))
+        if horizon:
+            held = events.label_counts(examples.latest + 1, examples.until, self._labels)
+            targets = self._sparse(np.diff(held.indptr), held.indices, held.data)
+        else:
+            targets = self._label_sets(examples.latest + 1, examples.until)
         return Batch(targets, _floats(gaps), features, examples.size + int(self._opens_sequence[chosen].sum()))
 
-    def in_order(self) -> Iterator[tuple[Examples, Batch]]:
-        """All the examples, in large batches."""
-        for chosen in np.split(np.arange(len(self.sizes)), cuts_of(self.sizes, self.most_rows)[1:]):
-            yield self._examples_in(chosen), self.of(chosen)
+    def tallies(self, examples: Examples) -> Tallies:
+        return tallies_of(self.events, examples, self._labels, self._saved or NOTHING_SAVED)
 
-    def _examples_in(self, chosen: Indices) -> Examples:
-        return self._examples.take(ranges(self.windows.bounds[chosen], self._example_counts[chosen]))
+    def in_order(self, as_mixtures: bool = False) -> Iterator[tuple[Examples, Batch]]:
+        """All the examples, in large batches; or smaller ones, where each will have a row for every component."""
+        for chosen in self.in_chunks(MIXTURE_CELLS // self._labels + 1 if as_mixtures else None):
+            yield self.examples_in(chosen), self.of(chosen)
+
+    def in_chunks(self, rows: int | None = None) -> list[Indices]:
+        most = min(rows or self.most_rows, self.most_rows)
+        return np.split(np.arange(len(self.sizes)), cuts_of(self.sizes, most)[1:])
+
+    def examples_in(self, chosen: Indices) -> Examples:
+        return self.examples.take(ranges(self.windows.bounds[chosen], self._example_counts[chosen]))
+
+    @cached_property
+    def _trends(self) -> TrendTable:
+        return TrendTable(self.events, self.schema, self._asked(self.examples), self._given_moments)
+
+    def _asked(self, examples: Examples) -> Floats:
+        """A next event is asked about on any day of the wait for it, so its shares are those of half-way through."""
+        if self.schema.horizon:
+            return examples.as_of
+        return (np.maximum(examples.as_of, self._period[0]) + self.events.times[examples.until]) / 2
+
+    def _counted(self, examples: Examples, tallies: Tallies) -> dict[str, Any]:
+        events, schema, origins = self.events, self.schema, self.events.starts[examples.entities]
+        counts = self._sparse(np.diff(tallies.offsets), tallies.rows["label"], tallies.rows["count"])
+        horizons = _floats((examples.as_of - events.times[origins]) / schema.horizon) if schema.horizon else None
+        features: dict[str, Any] = {"counts": Counts(_floats(examples.latest + 1 - origins), counts, horizons)}
+        if self._scales:
+            has_trends = schema.clock and "trends" in self._features
+            scales = self._scales._replace(rates=self._trends.shares) if has_trends else self._scales
+            moments = self._trends.places(self._asked(examples)) if has_trends else np.zeros(examples.size, np.int64)
+            parts = habits_of(events, examples, tallies, scales, moments)
+            if schema.horizon:
+                more = spans_of(events, examples, tallies, scales.rates, moments, schema.horizon)
+                parts = np.hstack([parts[0], more[0]]), np.hstack([parts[1], more[1]])
+            features["habits"] = Habits(*map(torch.from_numpy, parts))
+        return features
+
+    def _outcomes(self, examples: Examples, tick: float) -> Outcomes:
+        (first, last), happened = self._period, examples.until > examples.latest
+        shortest, longest = (first - tick / 2 - examples.as_of).clip(0), last + tick / 2 - examples.as_of
+        rows = torch.from_numpy(np.flatnonzero(happened))
+        return Outcomes(torch.from_numpy(happened), rows, _floats(shortest), _floats(longest))
 
     def _sequences(self, chosen: Indices, examples: Examples) -> Sequences:
-        starts, lengths, times = self.windows.starts[chosen], self.windows.lengths[chosen], self._events.times
+        starts, lengths, times = self.windows.starts[chosen], self.windows.lengths[chosen], self.events.times
         rows, offsets, latest = ranges(starts, lengths), offsets_of(lengths), None
         if len(rows) > examples.size:
             latest = torch.from_numpy(examples.latest + (offsets[:-1] - starts).repeat(self._example_counts[chosen]))
@@ -88,9 +150,9 @@ class Batches:
 
     def _label_sets(self, firsts: Indices, lasts: Indices) -> Sparse:
         """A row for each run of events, with the labels that they hold."""
-        starts = self._events.label_starts[firsts]
-        sizes = self._events.label_starts[lasts + 1] - starts
-        labels = self._events.label_ids[ranges(starts, sizes)]
+        starts = self.events.label_starts[firsts]
+        sizes = self.events.label_starts[lasts + 1] - starts
+        labels = self.events.label_ids[ranges(starts, sizes)]
         return self._sparse(sizes, labels, np.ones(len(labels), np.float32))
 
     def _sparse(self, sizes: Indices, labels: np.ndarray, values: np.ndarray) -> Sparse:

@@ -6,7 +6,6 @@ Times are in median gaps. The constants only bring each feature near the range f
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numba import f4, f8, from_dtype, typeof
 from numba.core.types import Tuple
 from numpy.typing import NDArray
@@ -16,7 +15,6 @@ from streamkit.compiling import jit
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batch import Habits
 from tcmbn_lightning.features.tally import (
     IDS,
     INDICES,
@@ -48,13 +46,13 @@ INSTANT = 0.01
 RAREST = 1e-4
 
 TIMES, OUTPUTS = f8[::1], [from_dtype(own)[::1] for own in (ENTITY, PAIR)]
-PAST, SCALES = Tuple((TIMES, INDICES, IDS)), Tuple((f4[::1], INDICES, f8))
+PAST, SCALES = Tuple((TIMES, INDICES, IDS)), Tuple((f4[:, ::1], INDICES, f8))
 inlined = jit(error_model="numpy", inline="always")
 
 
 class Scales(NamedTuple):
     rates: Floats32
-    """Strictly between 0 and 1."""
+    """[moments, labels], strictly between 0 and 1."""
     groups: Indices
     """Each label's, as a number."""
     gap: float
@@ -62,25 +60,29 @@ class Scales(NamedTuple):
     @classmethod
     def of(cls, schema: Schema) -> "Scales":
         groups = np.unique(np.array(schema.groups, str), return_inverse=True)[1]
-        return cls(np.array(schema.rates, np.float32).clip(RAREST, 1 - RAREST), groups, schema.training_gap)
+        return cls(np.array([schema.rates], np.float32).clip(RAREST, 1 - RAREST), groups, schema.training_gap)
 
 
-def habits_of(events: Events, examples: Examples, tallies: Tallies, scales: Scales) -> Habits:
+def habits_of(
+    events: Events, examples: Examples, tallies: Tallies, scales: Scales, moments: Indices
+) -> tuple[Floats32, Floats32]:
+    """Of the entities, and of the pairs. Each example's shares stand against the rates of its own moment."""
     of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(tallies.rows), PAIR)
     past = events.times, events.label_starts, events.label_ids
-    _describe(events.starts[examples.entities], examples.as_of, tallies, past, tuple(scales), of_entities, of_pairs)
-    return Habits(*(torch.from_numpy(own[:, None].view(np.float32)) for own in (of_entities, of_pairs)))
+    origins = events.starts[examples.entities]
+    _describe(origins, examples.as_of, moments, tallies, past, tuple(scales), of_entities, of_pairs)
+    return of_entities[:, None].view(np.float32), of_pairs[:, None].view(np.float32)
 
 
 @inlined
-def _log(value: float) -> float:
+def quick_log(value: float) -> float:
     return np.log(np.float32(value))
 
 
 @inlined
 def _log_odds(count: float, total: float, rate: float) -> float:
     """Of a share smoothed towards the rate, against the rate's own."""
-    return _log((count + rate) * (1 - rate) / ((max(total - count, 0) + 1 - rate) * rate)) / 2
+    return quick_log((count + rate) * (1 - rate) / ((max(total - count, 0) + 1 - rate) * rate)) / 2
 
 
 @inlined
@@ -123,22 +125,33 @@ def _describe_pair(
     out["quick_share"] = _log_odds(own["quick_count"] * QUICK_FADED[faded], quick_total, rate)
     out["in_last"], out["in_second_last"] = ago == 0, event - 1 in (last, second_last)
     out["in_third_last"] = event - 2 in (last, second_last, own["third_last"])
-    out["seen"], out["only_once"], out["count"] = 1, count == 1, _log(count) / 2
-    out["recency"], out["events_ago"], out["time_ago"] = 1 / (1 + ago), _log(1 + ago) / 2, _log(since + INSTANT) / 4
-    out["age"], out["rate"] = _log(1 + age) / 2 - 1, _log(rate / (1 - rate)) / 3
+    out["seen"], out["only_once"], out["count"] = 1, count == 1, quick_log(count) / 2
+    out["recency"], out["events_ago"], out["time_ago"] = (
+        1 / (1 + ago),
+        quick_log(1 + ago) / 2,
+        quick_log(since + INSTANT) / 4,
+    )
+    out["age"], out["rate"] = quick_log(1 + age) / 2 - 1, quick_log(rate / (1 - rate)) / 3
     if count > 1:
         interval = (times[last] - times[second_last]) / gap
-        out["interval_events"], out["interval"] = _log(last - second_last) / 2, _log(interval + INSTANT) / 3
-        out["mean_interval"] = _log((times[last] - times[first]) / gap / (count - 1) + INSTANT) / 3
+        out["interval_events"], out["interval"] = quick_log(last - second_last) / 2, quick_log(interval + INSTANT) / 3
+        out["mean_interval"] = quick_log((times[last] - times[first]) / gap / (count - 1) + INSTANT) / 3
         out["overdue"] = min(since / interval, 3)
 
 
-@jit((INDICES, TIMES, typeof(NOTHING_SAVED), PAST, SCALES, *OUTPUTS), error_model="numpy")
+@jit((INDICES, TIMES, INDICES, typeof(NOTHING_SAVED), PAST, SCALES, *OUTPUTS), error_model="numpy")
 def _describe(
-    origins: Indices, as_of: Floats, counted: Tallies, past: Any, scales: Any, of_entities: Any, of_pairs: Any
+    origins: Indices,
+    as_of: Floats,
+    moments: Indices,
+    counted: Tallies,
+    past: Any,
+    scales: Any,
+    of_entities: Any,
+    of_pairs: Any,
 ) -> None:
     (latest, offsets, tallies), (times, starts, ids), (rates, groups, gap) = counted, past, scales
-    held_by, followed, group_counts = np.full(len(rates), -1), np.zeros(len(rates)), np.zeros(len(rates), np.int64)
+    held_by, followed, group_counts = np.full(len(groups), -1), np.zeros(len(groups)), np.zeros(len(groups), np.int64)
     unpaced, slow_pace, quick_pace = 0, 0.0, 0.0
     for example, event in enumerate(latest):
         origin, now, out = origins[example], as_of[example], of_entities[example]
@@ -157,17 +170,23 @@ def _describe(
             just_new += tallies[pair]["first"] == event
         for pair in pairs:
             label, count = tallies[pair]["label"], tallies[pair]["count"]
-            _describe_pair(of_pairs[pair], tallies[pair], event, so_far, now, times, gap, rates[label])
+            _describe_pair(
+                of_pairs[pair], tallies[pair], event, so_far, now, times, gap, rates[moments[example], label]
+            )
             of_pairs[pair]["group_share"] = 2 * count / group_counts[groups[label]]
             of_pairs[pair]["followed"] = 2 * (followed[label] - precedents * count / so_far) / (precedents + 0.5)
         for pair in pairs:
             followed[tallies[pair]["label"]] = group_counts[groups[tallies[pair]["label"]]] = 0
 
-        out["events"], out["inverse_events"], out["age"] = _log(so_far) / 2 - 1, 1 / so_far, _log(age) / 2 - 1
+        out["events"], out["inverse_events"], out["age"] = quick_log(so_far) / 2 - 1, 1 / so_far, quick_log(age) / 2 - 1
         out["last_gap"] = _log_gap(times, origin, event, gap) / 2
         out["second_last_gap"] = _log_gap(times, origin, event - 1, gap) / 2
-        out["mean_gap"], out["slow_pace"], out["quick_pace"] = _log(age / so_far) / 2, slow_pace / 2, quick_pace / 2
-        out["last_size"] = _log(1 + starts[event + 1] - starts[event]) - 1
-        out["mean_size"] = _log(1 + (starts[event + 1] - starts[origin]) / so_far) - 1
-        out["labels_seen"], out["labels_just_new"] = _log(1 + len(pairs)) - 1.5, _log(1 + just_new)
-        out["likeness_of_last_two"], out["precedents"] = likeness, _log(1 + precedents)
+        out["mean_gap"], out["slow_pace"], out["quick_pace"] = (
+            quick_log(age / so_far) / 2,
+            slow_pace / 2,
+            quick_pace / 2,
+        )
+        out["last_size"] = quick_log(1 + starts[event + 1] - starts[event]) - 1
+        out["mean_size"] = quick_log(1 + (starts[event + 1] - starts[origin]) / so_far) - 1
+        out["labels_seen"], out["labels_just_new"] = quick_log(1 + len(pairs)) - 1.5, quick_log(1 + just_new)
+        out["likeness_of_last_two"], out["precedents"] = likeness, quick_log(1 + precedents)

@@ -16,15 +16,22 @@ class Loader:
     Args:
         batch_size: windows a batch, over all processes. None gives large batches in a fixed order, for evaluation.
         seed: of the present epoch's shuffle.
+        most: an epoch draws only so many of the windows.
     """
 
     def __init__(
-        self, batches: Batches, batch_size: int | None, seed: Callable[[], list[int]], rank: int, processes: int
+        self,
+        batches: Batches,
+        batch_size: int | None,
+        seed: Callable[[], list[int]],
+        rank: int,
+        processes: int,
+        most: int | None = None,
     ) -> None:
         self._batches, self._sizes, self._rank, self._processes = batches, batches.sizes, rank, processes
-        self._seed = seed if batch_size else None
+        self._seed, self._drawn = seed if batch_size else None, min(len(self._sizes), most or len(self._sizes))
         if batch_size:
-            self._cuts = np.arange(0, len(self._sizes), batch_size)
+            self._cuts = np.arange(0, self._drawn, batch_size)
         else:
             self._cuts = cuts_of(np.sort(self._sizes), processes * batches.most_rows)
 
@@ -33,7 +40,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         if self._seed:
-            order = np.random.default_rng(self._seed()).permutation(len(self._sizes))
+            order = np.random.default_rng(self._seed()).permutation(len(self._sizes))[: self._drawn]
         else:
             order = np.argsort(self._sizes, kind="stable")
         # Small batches take half the time when they are made in a row, with no step between them.

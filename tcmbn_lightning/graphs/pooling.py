@@ -1,17 +1,15 @@
 """From a model and entities' histories to graphs: the next event's covariance (Eq. 12), averaged over chosen events."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from streamkit.arrays import Indices
 from streamkit.errors import UserError, require
-from streamkit.tables.times import DAYS, read_times, shown_times
+from streamkit.tables.times import read_time, shown_times
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import after
 from tcmbn_lightning.features.batches import Batches
@@ -54,7 +52,7 @@ class Selection:
         times = events.times[places]
         for word, bound in {"since": self.since, "before": self.before}.items():
             if bound is not None:
-                places = places[(events.times[places] < _read_time(word, bound, unit)) == (word == "before")]
+                places = places[(events.times[places] < read_time(word, bound, unit)) == (word == "before")]
                 words.append(f"{word} {bound}")
         if not len(places):
             first, last = shown_times([times.min(), times.max()], unit)
@@ -95,20 +93,13 @@ def _sample(chosen: Indices, most: int) -> Indices:
 def pooled_moments(model: EventModel, events: Events, window: int, chosen: Indices, labels: Indices) -> Moments:
     """The mean over the chosen events of the moments of the event that follows."""
     schema, means, covariance = model.schema, np.zeros(len(labels)), np.zeros((len(labels), len(labels)))
-    for _, batch in Batches(events, after(events, np.sort(chosen)), schema, window).in_order():
-        mixture = model(batch.to(model.device))
+    examples = after(events, np.sort(chosen))
+    if schema.horizon and schema.clock:
+        examples = examples._replace(as_of=examples.as_of + schema.clock.tick)
+    for _, batch in Batches(events, examples, schema, window).in_order(as_mixtures=True):
+        mixture = model.together(batch.to(model.device))
         mixture = BernoulliMixture(mixture.log_weights, mixture.logits[..., labels], validate_args=False)
         means += mixture.mean.sum(0).numpy(force=True)
         covariance += mixture.total_covariance().numpy(force=True)
     names, groups = ([part[label] for label in labels] for part in (schema.labels, schema.groups))
     return Moments(names, groups, means / len(chosen), (covariance + covariance.T) / 2 / len(chosen), len(chosen))
-
-
-def _read_time(name: str, text: Any, unit: str) -> float:
-    """Spelled as a table's times may be."""
-    with suppress(UserError):
-        (time,), own_unit = read_times(pd.Series([str(text)], name="time"), None if unit == DAYS else "number")
-        if own_unit == unit and not np.isnan(time):
-            return time
-    expected = "a date such as 2024-01-31" if unit == DAYS else "a number, as the data's times are"
-    raise UserError(f"{name} must be {expected}, but is {text!r}.")

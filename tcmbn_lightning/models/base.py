@@ -14,12 +14,13 @@ from torch.distributions import Distribution
 from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamModel
 from streamkit.storage.checkpoints import global_seed
-from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.nn.frequency import PersonalFrequency
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.heads import Head
+from tcmbn_lightning.nn.horizon import Activity
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 
 
@@ -43,11 +44,11 @@ class EventModel(StreamModel):
     unused_settings: ClassVar[Mapping[str, str]] = {}
     """Those that it takes and has no use for, and why."""
 
-    def __init__(self, knowledge_weight: float, patience: int) -> None:
+    def __init__(self, knowledge_weight: float, patience: int | None) -> None:
         super().__init__()
         require(0 <= knowledge_weight < math.inf, "--model.knowledge_weight", knowledge_weight, "0 or more")
-        require(patience >= 1, "--model.patience", patience, "at least 1")
-        self.knowledge_weight, self.patience = float(knowledge_weight), int(patience)
+        require(patience is None or patience >= 1, "--model.patience", patience, "at least 1")
+        self.knowledge_weight, self.patience = float(knowledge_weight), patience and int(patience)
         self.threshold = self.baseline_threshold = math.nan
         """Until validation has chosen them."""
         self.built_for: Schema | None = None
@@ -75,13 +76,17 @@ class EventModel(StreamModel):
         """An encoder from `(times, labels, offsets)` to each event's history, and the head that reads it."""
 
     def build(self, schema: Schema) -> None:
+        if schema.horizon and "trends" not in self.features:
+            raise UserError(
+                f"{type(self).__name__} predicts next events only. For a horizon, add --config models/tcmbn_plus."
+            )
         self.built_for, labels = replace(schema, features=self.features), len(schema.labels)
         self.encoder, self.head = self.networks(labels)
         groups = [(schema.members(group), q) for group, q in schema.q.items()]
         self.knowledge = GroupKnowledge(labels, groups, self.knowledge_weight)
         self.baseline = PersonalFrequency(torch.tensor(schema.rates))
 
-    def start_from(self, events: Events) -> None:
+    def start_from(self, dataset: Dataset) -> None:
         """Set the weights that are known before the first step. Only the training split may be read."""
 
     def encode(self, batch: Batch) -> Any:
@@ -93,12 +98,20 @@ class EventModel(StreamModel):
         """The time to each next event, if the model predicts it."""
         return None
 
+    def activity(self, history: Any) -> Activity | None:
+        """Who comes within the horizon and how often, if the model has one."""
+        return None
+
     def loss(self, history: Any, batch: Batch) -> Tensor:
         return self.head.loss(history, batch.targets, self.knowledge)
 
     def forward(self, batch: Batch) -> Distribution:
         """The distribution of each of `batch.targets`, given the events before it."""
         return self.head(self.encode(batch))
+
+    def together(self, batch: Batch) -> Any:
+        """The distribution whose covariance says which labels go together."""
+        return self(batch)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss(self.encode(batch), batch)
@@ -108,7 +121,12 @@ class EventModel(StreamModel):
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         history = self.encode(batch)
         log_prob, probabilities = self.head.score(history, batch.targets)
-        return {"log_prob": log_prob, "probabilities": probabilities, "gaps": self.gaps(history)}
+        return {
+            "log_prob": log_prob,
+            "probabilities": probabilities,
+            "gaps": self.gaps(history),
+            "activity": self.activity(history),
+        }
 
     test_step = validation_step
 

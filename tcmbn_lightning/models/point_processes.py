@@ -7,7 +7,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import LambdaLR
 
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn import intensities
@@ -41,7 +41,8 @@ class PointProcess(EventModel):
     def networks(self, labels: int) -> tuple[GruEncoder, IntensityHead]:
         return GruEncoder(labels, self.hparams["width"]), self.make_head(self.hparams["width"], labels)
 
-    def start_from(self, events: Events) -> None:
+    def start_from(self, dataset: Dataset) -> None:
+        events = dataset.events
         self.encoder.usual_gap.fill_(events.gaps_before(events.predicted(Split.TRAIN)).mean())
         self.head.start_from(self.baseline.rates)
 

@@ -4,7 +4,7 @@ import numpy as np
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn import papers_optimizer
 from tcmbn_lightning.nn.gru import GruEncoder
@@ -40,7 +40,8 @@ class RNNCMBN(EventModel):
         width = self.hparams["width"]
         return GruEncoder(labels, width), MixtureHead(width, labels, self.hparams["components"])
 
-    def start_from(self, events: Events) -> None:
+    def start_from(self, dataset: Dataset) -> None:
+        events = dataset.events
         self.encoder.usual_gap.fill_(np.median(events.gaps_before(events.predicted(Split.TRAIN))))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

@@ -6,19 +6,25 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from streamkit.tables.splits import Split
-from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batch import Batch
-from tcmbn_lightning.features.habits import Scales
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.counting import CountingEncoder, Encoded
-from tcmbn_lightning.nn.gaps import GapHead, LogNormalMixture
+from tcmbn_lightning.nn.gaps import SHORTEST, GapHead, LogNormalMixture
+from tcmbn_lightning.nn.horizon import Activity, HorizonHead
+from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.nn.tilted import TiltedHead
 
 START_CELLS = 2**22
 STRONGEST_DECAY = 0.5
 # What a nat of the gap's likelihood counts for in choosing an epoch, beside the mean of AUC and F1.
 TIME_SHARE = 0.02
+# With a horizon, `least_gain` times this is the share by which the log loss must fall.
+LOSS_SCALE = 10
+HORIZON_RATE, HORIZON_DECAY = 2, 2.5
+# Adam's eps for a label's own weights. The usual one drives a label that is not yet on sale down at full speed.
+RARE_GRADIENT, PRIOR_CASES = 0.2, 20
 
 
 class TCMBNPlus(EventModel):
@@ -33,13 +39,13 @@ class TCMBNPlus(EventModel):
         knowledge_weight: λ, the weight of the background-knowledge loss.
         learning_rate: AdamW's rate. It is constant, and predictions use a running average of the weights.
         weight_decay: AdamW's weight decay times the number of training events, so that more data is held back less.
-        patience: Epochs without a better `val/score` before training stops.
+        patience: Epochs without a better `val/score` before training stops. Left open, 8, or 2 with a horizon.
     """
 
     monitor, least_gain = "val/score", 2e-4
-    features, averages_weights = ("counts", "habits"), True
+    features, averages_weights = ("counts", "habits", "trends"), True
     encoder: CountingEncoder
-    head: TiltedHead
+    head: TiltedHead | HorizonHead
 
     def __init__(
         self,
@@ -51,56 +57,98 @@ class TCMBNPlus(EventModel):
         knowledge_weight: float = 0.0,
         learning_rate: float = 0.005,
         weight_decay: float = 6000.0,
-        patience: int = 8,
+        patience: int | None = None,
     ) -> None:
         super().__init__(knowledge_weight, patience)
         self.save_hyperparameters()
         sizes = ["width"] if components is None else ["width", "components"]
         self.check_settings(sizes, ["dropout", "label_dropout"], ["time_weight", "learning_rate", "weight_decay"])
 
-    def networks(self, labels: int) -> tuple[CountingEncoder, TiltedHead]:
-        rates = torch.from_numpy(Scales.of(self.schema).rates)
-        encoder = CountingEncoder(rates, *(self.hparams[name] for name in ("width", "dropout", "label_dropout")))
+    def networks(self, labels: int) -> tuple[CountingEncoder, TiltedHead | HorizonHead]:
+        encoder = CountingEncoder(self.schema, *(self.hparams[name] for name in ("width", "dropout", "label_dropout")))
         # Enough for the common sets of few labels, and no more than a step can afford with many.
-        components = self.hparams["components"] or int(np.clip(min(3 * labels, 2**15 // labels) // 8 * 8, 16, 64))
-        return encoder, TiltedHead(encoder.context_width, labels, components)
+        usual = int(np.clip(min(3 * labels, 2**15 // labels) // 8 * 8, 16, 16 if self.schema.horizon else 64))
+        sets = TiltedHead(encoder.context_width, labels, self.hparams["components"] or usual)
+        return encoder, HorizonHead(sets, encoder.context_width, encoder.pair_features) if self.schema.horizon else sets
 
     def build(self, schema: Schema) -> None:
         super().build(schema)
-        self.timing = GapHead(self.encoder.context_width)
+        self.timing = None if schema.horizon else GapHead(self.encoder.context_width)
 
-    def start_from(self, events: Events) -> None:
-        labels, sample = len(self.schema.labels), events.training_sample()
-        sets = events.multi_hot(sample[: START_CELLS // labels], labels)
-        self.head.start_from(torch.from_numpy(sets), self.encoder.rates)
-        self.timing.start_from(torch.from_numpy(events.gaps_before(sample)).float())
+    @property
+    def sets(self) -> TiltedHead:
+        """The head for the labels, given that there is an event."""
+        return self.head.sets if isinstance(self.head, HorizonHead) else self.head
+
+    def start_from(self, dataset: Dataset) -> None:
+        events, labels, sample = dataset.events, len(self.schema.labels), dataset.training_sample()
+        ended = sample.take(sample.until > sample.latest)
+        first = ended.take(
+            np.arange(ended.size)[: (START_CELLS // 8 if self.schema.horizon else START_CELLS) // labels]
+        )
+        counts = torch.from_numpy(events.label_counts(first.latest + 1, first.until, labels).toarray())
+        self.sets.start_from(held := counts.clamp(max=1), self.encoder.rates, PRIOR_CASES if self.schema.clock else 0)
+        if isinstance(self.head, HorizonHead):
+            usual = ((counts - held).sum() + 1) / (held.sum() + 1)
+            self.head.start_from(ended.size / sample.size, ((counts - held).sum(0) + 10 * usual) / (held.sum(0) + 10))
+        if self.timing:
+            self.timing.start_from(torch.from_numpy(events.gaps_before(ended.until)).float())
+            if self.schema.clock:
+                self.timing.allow_leaving(
+                    (sample.size - ended.size + 1) / sample.size / 2, self.schema.clock.longest_gap
+                )
 
     def encode(self, batch: Batch) -> Encoded:
-        return self.encoder(batch.counts, batch.habits)
+        return self.encoder(batch.counts, batch.habits, batch.trends)
 
-    def gaps(self, history: Encoded) -> LogNormalMixture:
-        return self.timing(history.context)
+    def gaps(self, history: Encoded) -> LogNormalMixture | None:
+        return self.timing(history.context) if self.timing else None
+
+    def activity(self, history: Encoded) -> Activity | None:
+        return self.head.activity(history) if isinstance(self.head, HorizonHead) else None
+
+    def together(self, batch: Batch) -> BernoulliMixture:
+        """Among the active, since merely coming at all would link every label to every other."""
+        return self.sets(self.encode(batch))
 
     def loss(self, history: Encoded, batch: Batch) -> Tensor:
-        time_loss = -self.gaps(history).log_prob(batch.gaps).sum()
-        return super().loss(history, batch) + self.hparams["time_weight"] * time_loss
+        outcomes, timing = batch.outcomes, self.gaps(history)
+        shown = (history.of_rows(outcomes.rows), batch.targets[outcomes.rows]) if outcomes else (history, batch.targets)
+        loss = self.sets.loss(*shown, self.knowledge)
+        if not timing:
+            assert outcomes
+            assert isinstance(self.head, HorizonHead)
+            return loss + self.head.activity_loss(history, batch.next_labels, outcomes)
+        of_times = timing.log_prob(batch.gaps.clamp(min=SHORTEST))
+        of_times = of_times.where(outcomes.happened, timing.log_survival(batch.gaps)) if outcomes else of_times
+        return loss - self.hparams["time_weight"] * of_times.sum()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        examples = len(self.trainer.datamodule.events.predicted(Split.TRAIN))  # type: ignore[attr-defined]
-        decay = min(self.hparams["weight_decay"] / examples, STRONGEST_DECAY)
+        dataset, encoder = self.trainer.datamodule.dataset, self.encoder  # type: ignore[attr-defined]
+        examples, rate = len(dataset.events.predicted(Split.TRAIN)), self.hparams["learning_rate"]
+        decay = min(self.hparams["weight_decay"] / max(examples, 1), STRONGEST_DECAY)
+        if self.schema.horizon:
+            # Snapshots overlap, so there is less to learn from than their number suggests, and few steps do.
+            decay, rate = HORIZON_DECAY * decay, rate if dataset.is_final else HORIZON_RATE * rate
         strengths: dict[Tensor, int] = {parameter: int(parameter.ndim > 1) for parameter in self.parameters()}
-        strengths[self.head.logits] = 0
+        strengths[self.sets.logits] = 0
         # These have weights for each label, and so are the first to learn noise.
-        strengths |= dict.fromkeys([self.encoder.from_labels.weight, self.encoder.to_tilts.weight], 3)
-        groups = [
-            {"params": [part for part in strengths if strengths[part] == strength], "weight_decay": strength * decay}
-            for strength in sorted(set(strengths.values()))
-        ]
-        return torch.optim.AdamW(groups, self.hparams["learning_rate"], (0.9, 0.99), eps=1e-5, fused=self.may_fuse)
+        strengths |= dict.fromkeys([encoder.from_labels.weight, encoder.to_tilts.weight], 3)
+        of_labels = {encoder.from_labels.weight, encoder.label_inputs, encoder.label_outputs, self.sets.logits}
+        of_labels = of_labels | {*encoder.to_tilts.parameters()} if self.schema.clock else set()
+        groups = []
+        for strength, is_own in sorted({(strengths[part], part in of_labels) for part in strengths}):
+            parts = [part for part in strengths if (strengths[part], part in of_labels) == (strength, is_own)]
+            held_back = {"lr": rate * encoder.trust, "eps": RARE_GRADIENT / encoder.trust}
+            groups.append({"params": parts, "weight_decay": strength * decay} | (held_back if is_own else {}))
+        return torch.optim.AdamW(groups, rate, (0.9, 0.99), eps=1e-5, fused=self.may_fuse)
 
     def on_validation_epoch_end(self) -> None:
         """The AUC levels off while F1 still gains, and labels may be pure chance where times are not."""
-        if not self.trainer.sanity_checking:
+        if self.schema.horizon:
+            labels, active = (self.trainer.callback_metrics[f"val/{name}"] for name in ("log_loss", "active_log_loss"))
+            self.log(self.monitor, -(labels + active).log() / LOSS_SCALE, sync_dist=True, reduce_fx="max")
+        elif not self.trainer.sanity_checking:
             auc, f1, time_nll = (self.trainer.callback_metrics[f"val/{name}"] for name in ("auc", "f1", "time_nll"))
             # Where no label is both present and absent, as with one label, only the time is left to choose by.
             score = ((auc + f1) / 2).nan_to_num() - TIME_SHARE * time_nll

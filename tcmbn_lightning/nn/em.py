@@ -19,3 +19,12 @@ def fit_mixture(sets: Tensor, rates: Tensor, components: int, steps: int, prior_
         means = (shares.T @ distinct + prior_events * rates) / (shares.sum(0)[:, None] + prior_events)
         means, sizes = means.clamp(1e-7, 1 - 1e-4), shares.sum(0) + prior_events / 10
     return sizes / sizes.sum(), means
+
+
+def shrunk_means(weights: Tensor, means: Tensor, rates: Tensor, events: int, prior_cases: float) -> Tensor:
+    """A component differs from the rates, scaled to its sets' size, only as far as a label's cases show it.
+
+    Otherwise a label that training never saw would stay far rarer than its rate, whatever it sells later.
+    """
+    usual, sizes = rates * (means.sum(1, keepdim=True) / rates.sum()), events * weights[:, None]
+    return (usual * (sizes * means + prior_cases) / (sizes * usual + prior_cases)).clamp(1e-7, 1 - 1e-4)

@@ -12,7 +12,9 @@ QUANTILES = 0.1, 0.5, 0.9
 COMPONENTS = 8
 # Gaps in whole days would otherwise draw a component onto one value, with no limit to its likelihood.
 NARROWEST = 0.05
-BISECTIONS = 24
+BISECTIONS, TAIL, SHORTEST = 26, 6, 1e-30
+# Those who have left start with a component of their own, at so many times the longest gap.
+NEVER = 100
 
 
 class LogNormalMixture(NamedTuple):
@@ -27,18 +29,44 @@ class LogNormalMixture(NamedTuple):
         exponents = -(((log_gaps - self.centres) / self.widths) ** 2) / 2 - log_gaps
         return (self.log_weights + exponents - self.widths.log()).logsumexp(1) - math.log(2 * math.pi) / 2
 
-    def quantiles(self, levels: Sequence[float] = QUANTILES) -> Tensor:
-        """[events, levels]. A mixture's quantile lies between its components' own."""
-        wanted, weights = self.centres.new_tensor(levels), self.log_weights.exp()[..., None]
-        centres, widths = self.centres[..., None], self.widths[..., None]
-        low, high = (centres + widths * torch.special.ndtri(wanted)).aminmax(dim=1)
+    def log_survival(self, gaps: Tensor) -> Tensor:
+        """That the gap is longer."""
+        shortfalls = (self.centres - gaps.clamp(min=SHORTEST).log()[:, None]) / self.widths
+        return (self.log_weights + torch.special.log_ndtr(shortfalls)).logsumexp(1)
+
+    def log_between(self, shortest: Tensor, longest: Tensor) -> Tensor:
+        precise = LogNormalMixture(*map(Tensor.double, self))
+        from_shortest = precise.log_survival(shortest)
+        return from_shortest + (-(precise.log_survival(longest) - from_shortest).expm1()).clamp(min=SHORTEST).log()
+
+    def quantiles(
+        self,
+        levels: Sequence[float] | Tensor = QUANTILES,
+        shortest: Tensor | None = None,
+        longest: Tensor | None = None,
+    ) -> Tensor:
+        """[events, levels], given that the gap lies between the bounds."""
+        weights, centres, widths = (part.double()[..., None] for part in (self.log_weights.exp(), *self[1:]))
+
+        def survival(log_gaps: Tensor) -> Tensor:
+            return (weights * torch.erfc((log_gaps[:, None] - centres) / (math.sqrt(2) * widths))).sum(1)
+
+        low, high = (centres - TAIL * widths).amin(1), (centres + TAIL * widths).amax(1)
+        if shortest is not None:
+            low = torch.maximum(low, shortest.log()[:, None])
+            high = torch.maximum(high, low + TAIL * widths.amax(1))
+        if longest is not None:
+            high = torch.minimum(high, longest.clamp(min=SHORTEST).log()[:, None])
+            low = torch.minimum(low, high)
+        wanted = survival(low).lerp(survival(high), torch.as_tensor(levels).to(low))
         for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            below = (weights * torch.special.ndtr((middle[:, None] - centres) / widths)).sum(1) < wanted
+            below = survival(middle := (low + high) / 2) > wanted
             low, high = torch.where(below, middle, low), torch.where(below, high, middle)
         return ((low + high) / 2).exp()
 
-    def sample(self) -> Tensor:
+    def sample(self, shortest: Tensor | None = None) -> Tensor:
+        if shortest is not None:
+            return self.quantiles(torch.rand_like(shortest)[:, None], shortest)[:, 0]
         chosen = torch.multinomial(self.log_weights.exp(), 1)
         return torch.normal(self.centres.gather(1, chosen), self.widths.gather(1, chosen))[:, 0].exp()
 
@@ -55,6 +83,11 @@ class GapHead(nn.Module):
         width = (gaps.log().std(correction=0) / 3).clamp(min=NARROWEST).expm1().log()
         self.output.weight /= 10
         self.output.bias[:] = torch.cat([torch.zeros(COMPONENTS), centres, width.expand(COMPONENTS)])
+
+    @torch.no_grad()
+    def allow_leaving(self, share: float, longest_gap: float) -> None:
+        weights, centres, widths = self.output.bias.view(3, COMPONENTS)
+        weights[-1], centres[-1], widths[-1] = math.log(share * COMPONENTS), math.log(NEVER * longest_gap), 0.5
 
     def forward(self, context: Tensor) -> LogNormalMixture:
         weights, centres, widths = self.output(self.hidden(context).relu()).to(self.output.bias.dtype).chunk(3, 1)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from tcmbn_lightning.nn.counting import Encoded
-from tcmbn_lightning.nn.em import fit_mixture
+from tcmbn_lightning.nn.em import fit_mixture, shrunk_means
 from tcmbn_lightning.nn.heads import Head, check_head_size
 from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
@@ -31,9 +31,10 @@ class TiltedHead(Head):
         self.power = nn.Parameter(torch.tensor(0.5))
 
     @torch.no_grad()
-    def start_from(self, sets: Tensor, rates: Tensor) -> None:
+    def start_from(self, sets: Tensor, rates: Tensor, prior_cases: float = 0) -> None:
         """Fit the fixed mixture to these [events, labels]."""
         weights, means = fit_mixture(sets, rates, len(self.logits), EM_STEPS, PRIOR_EVENTS)
+        means = shrunk_means(weights, means, rates, len(sets), prior_cases) if prior_cases else means
         self.logits[:], self.to_weights.bias[:] = means.logit(), 2 * weights.log()
 
     def forward(self, history: Encoded) -> BernoulliMixture:

@@ -20,13 +20,15 @@ from streamkit.storage.archives import write_archive
 from streamkit.storage.checkpoints import defined_class
 from streamkit.tables.formats import Frame
 from streamkit.tables.write import without_dictionaries
-from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.histories import Histories
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.mixture import BernoulliMixture
-from tcmbn_lightning.prediction.forecasts import forecasts, next_batches, sample_futures
+from tcmbn_lightning.prediction.asking import Asking
+from tcmbn_lightning.prediction.forecasts import Rows, forecasts
+from tcmbn_lightning.prediction.futures import sample_futures
 from tcmbn_lightning.prediction.own_types import in_own_type
 from tcmbn_lightning.sources.source import named_columns
 
@@ -36,7 +38,8 @@ Table = str | os.PathLike | Frame
 class Predictor:
     """Made by `fit` or `load`. Each method takes entities' events so far, laid out as the training table was.
 
-    Further keywords, such as `time="bought"`, replace the settings that the training table was read with.
+    Further keywords, such as `time="bought"`, replace the settings that the training table was read with. Each
+    also takes `as_of`, as `predict` does. With a horizon, what is said of the next event holds for the horizon.
     """
 
     def __init__(self, model: EventModel, checkpoint: dict[str, Any]) -> None:
@@ -51,10 +54,25 @@ class Predictor:
     def save(self, path: str | os.PathLike) -> None:
         write_archive(Path(path), self._checkpoint)
 
-    def predict(self, events: Table, top_k: int | None = None, **settings: Any) -> pd.DataFrame:
-        """The table that `lightning predict` writes."""
-        require(top_k is None or top_k >= 1, "top_k", top_k, "at least 1")
-        chunks = forecasts(self.model, *self._histories(events, settings), top_k)
+    def predict(
+        self,
+        events: Table,
+        top_k: int | None = None,
+        as_of: Any = None,
+        only: str | None = None,
+        explain: bool = False,
+        **settings: Any,
+    ) -> pd.DataFrame:
+        """The table that `lightning predict` writes.
+
+        Args:
+            top_k: only so many labels of each entity.
+            as_of: today's date. Rows from then on are ignored. By default, just after the table's last row.
+            only: "new", for labels that the entity has never had, or "repeat".
+            explain: add a `reason` to each row.
+        """
+        wanted = Rows(top_k, only, explain)
+        chunks = forecasts(self.model, self._histories(events, settings | {"as_of": as_of}), wanted)
         return self._typed(pa.Table.from_batches(map(without_dictionaries, chunks)).to_pandas(), events, settings)
 
     def given(
@@ -93,7 +111,7 @@ class Predictor:
         require(min(steps, samples) >= 1, "steps and samples", (steps, samples), "at least 1")
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            futures = sample_futures(self.model, *self._histories(events, settings), steps, samples)
+            futures = sample_futures(self.model, self._histories(events, settings), steps, samples)
         return self._typed(futures, events, settings)
 
     def graphs(self, events: Table, **settings: Any) -> list[LabelGraph]:
@@ -105,18 +123,21 @@ class Predictor:
             kind(**{field.name: settings.pop(field.name) for field in fields(kind) if field.name in settings})
             for kind in (Selection, Sparsity)
         )
-        return model_graphs(self.model, *self._histories(events, settings), selection, sparsity)  # type: ignore[arg-type]
+        histories = self._histories(events, settings)
+        return model_graphs(self.model, histories.events, histories.window, selection, sparsity)  # type: ignore[arg-type]
 
-    def _histories(self, events: Table, settings: dict[str, Any]) -> tuple[Events, int]:
+    def _histories(self, events: Table, settings: dict[str, Any]) -> Histories:
         stored = self._checkpoint["settings"]["data"]
         known = [*stored["init_args"], *signature(EventsData).parameters]
         if unknown := [name for name in settings if name not in known]:
             raise UserError(f"There is no setting {unknown[0]!r}. The table's are: {', '.join(stored['init_args'])}.")
-        data = defined_class(EventsData, stored["class_path"])(**stored["init_args"] | {"path": events} | settings)
-        histories = data.histories(self.model.schema)
+        data = defined_class(EventsData, stored["class_path"])(
+            **stored["init_args"] | {"path": events} | settings | {"as_of": None}
+        )
+        histories = data.histories(self.model.schema, settings.get("as_of"))
         if histories.left_out:
             warnings.warn(f"Left out: {'; '.join(counted(histories.left_out))}.", stacklevel=3)
-        return histories.events, data.window
+        return histories
 
     def _typed(self, rows: pd.DataFrame, events: Table, settings: dict[str, Any]) -> pd.DataFrame:
         if isinstance(events, str | os.PathLike):
@@ -128,9 +149,9 @@ class Predictor:
 
     @torch.no_grad()
     def _mixtures(self, events: Table, settings: dict[str, Any]) -> Iterator[tuple[np.ndarray, BernoulliMixture]]:
-        histories, window = self._histories(events, settings)
-        for examples, batch in next_batches(self.model, histories, window):
-            yield histories.entities[examples.entities], self.model(batch)
+        histories = self._histories(events, settings)
+        for examples, batch in Asking.of(self.model, histories).in_order(as_mixtures=True):
+            yield histories.events.entities[examples.entities], self.model(batch)
 
     def _numbers(self, names: str | Sequence[str]) -> list[int]:
         names = [str(name).strip() for name in ([names] if pd.api.types.is_scalar(names) else names)]

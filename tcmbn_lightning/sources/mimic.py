@@ -34,7 +34,8 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
 
     (patients,) = first_row(db, f"SELECT count(DISTINCT subject_id) FROM {admissions}")
     provenance = Provenance(f"mimic{3 if is_third else 4}-{patients}-patients", str(common_path(paths)))
-    provenance.defaults = {"max_labels": GROUPS} if is_third else {}
+    # Each patient's dates are shifted by a secret number of years.
+    provenance.defaults = {"shared_clock": False} | ({"max_labels": GROUPS} if is_third else {})
     if unsure := [label for label in labels if label and label.startswith("ICD-9")]:
         provenance.notes.append(
             f"a spreadsheet has stripped the codes' leading zeros: {len(unsure):,} codes could be either of two, "

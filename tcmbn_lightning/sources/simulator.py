@@ -53,7 +53,7 @@ def simulate(shape: Shape, seed: int = 0) -> pd.DataFrame:
 def simulated_table(db: DuckDBPyConnection, shape: Shape, name: str) -> PlainTable:
     db.register("simulated", simulate(shape))
     note = f"These events are simulated. For real ones, run `lightning download {name}` or add --data.path."
-    provenance = Provenance(f"{name}-simulated", "the simulator", notes=[note])
+    provenance = Provenance(f"{name}-simulated", "the simulator", notes=[note], defaults={"shared_clock": False})
     return PlainTable("SELECT * REPLACE (entity::VARCHAR AS entity) FROM simulated", DAYS, provenance)
 
 

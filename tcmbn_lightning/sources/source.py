@@ -14,7 +14,7 @@ from streamkit.tables.read import column_names
 from tcmbn_lightning.sources.plain_table import PlainTable
 from tcmbn_lightning.sources.simulator import Shape
 
-SPLIT_RULES = ("entity", "time", "test")
+SPLIT_RULES = ("auto", "entity", "time", "test")
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,24 @@ class Reading:
     split_by: str | None
     split_seed: int
     max_entities: int | None
+    horizon: float | str | None
+    as_of: float | str | None
+    shared_clock: bool | None
     frame: Frame | None = field(default=None, repr=False)
     """In place of a path."""
 
     @property
     def is_given(self) -> bool:
         return self.frame is not None or bool(self.path)
+
+    @property
+    def is_from_a_moment(self) -> bool:
+        """Then the times are on one clock, and are cut by it."""
+        return self.horizon is not None or self.as_of is not None
+
+    @property
+    def reads_splits(self) -> bool:
+        return self.split_by not in SPLIT_RULES[1:] and not self.is_from_a_moment
 
     @property
     def split_column(self) -> str | None:

@@ -13,8 +13,13 @@ PACE = 5
 class RunningAverage(WeightAveraging):
     """For one fit. Validation and checkpoints have the average, and so has the model once the fit has ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, every: int = 1) -> None:
         super().__init__(use_buffers=False, multi_avg_fn=_move_towards)
+        self._every = every
+
+    def should_update(self, step_idx: int | None = None, epoch_idx: int | None = None) -> bool:
+        """After every so many steps and, so that none is lost, after an epoch's last."""
+        return self._every > 1 if step_idx is None else step_idx % self._every == 0
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Too early to copy the model: it gets its layers next, from the data or a checkpoint."""

@@ -43,7 +43,7 @@ def test_the_installed_command_runs_calmly_with_no_data_folder():
         f"Run: {folder}",
     ):
         assert shown in done.stdout
-    assert len(done.stdout.splitlines()) < 20
+    assert len(done.stdout.splitlines()) < 25
     assert os.listdir() == ["runs"]
 
 

@@ -39,7 +39,7 @@ def test_a_split_by_time_cuts_all_entities_at_the_same_moments():
     assert train.max() < val.min() <= val.max() < test.min()
     predicted = np.delete(data.events.splits, data.events.starts[:-1])
     assert np.bincount(predicted) / len(predicted) == pytest.approx([0.6, 0.2, 0.2], abs=0.002)
-    assert f"split by time: val from {val.min()}" in said(data)
+    assert f"split by time: val from {val.min():.10g}" in said(data)
 
 
 def test_a_named_column_splits():

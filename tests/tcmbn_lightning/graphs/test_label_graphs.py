@@ -28,7 +28,9 @@ def orders():
 
 @pytest.fixture(scope="module", params=["plus", "paper"])
 def predictor(request):
-    return fit(orders(), TCMBN(components=4) if request.param == "paper" else None, 3, verbose=False, window=6)
+    """With no shared clock, an answer depends on the entity's own events alone."""
+    model = TCMBN(components=4) if request.param == "paper" else None
+    return fit(orders(), model, 3, verbose=False, window=6, shared_clock=False)
 
 
 @pytest.fixture(scope="module")

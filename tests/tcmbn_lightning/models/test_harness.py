@@ -55,7 +55,7 @@ learning_models, distributions = over(MODELS | POINT_PROCESSES), over(MODELS | C
 
 def trained(make_model, frame, epochs=2, seed=0, **settings):
     seed_everything(seed, verbose=False)
-    model, data, trainer = make_model(), loaded(frame), quiet_trainer(max_epochs=epochs, **settings)
+    model, data, trainer = make_model(), loaded(frame, shared_clock=False), quiet_trainer(max_epochs=epochs, **settings)
     trainer.fit(model, data)
     return model.eval(), data, trainer
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tcmbn_lightning.report import comparison, sections
-from tcmbn_lightning.report.comparison import Predictions, auc_influences, gain_interval
+from tcmbn_lightning.evaluation import comparison
+from tcmbn_lightning.report import sections
+from tcmbn_lightning.report.verdict import auc_influences
 from tests.helpers import small_table
 
 HOSTILE = "<img src=x onerror=\"document.title='ran'\"> $x$ {{ 7*7 }}"

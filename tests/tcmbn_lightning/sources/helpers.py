@@ -8,14 +8,13 @@ def days(dates):
 
 
 def assert_holds(data, rows):
-    """The DataModule has the counts and the rows of this frame of entity, time and label, less its single events."""
-    kept = rows[rows.groupby("entity").time.transform("nunique") > 1]
+    """The DataModule has the counts and the rows of this frame of entity, time and label."""
     assert data.counts() == {
-        "data/sequences": kept.entity.nunique(),
-        "data/events": len(kept.groupby(["entity", "time"])),
+        "data/sequences": rows.entity.nunique(),
+        "data/events": len(rows.groupby(["entity", "time"])),
         "data/labels": rows.label.nunique(),
     }
-    expected = zip(kept.entity.astype(str), kept.time * 86_400, kept.label, strict=True)
+    expected = zip(rows.entity.astype(str), rows.time * 86_400, rows.label, strict=True)
     found = {(entity, round(time * 86_400), label) for entity, time, label in as_rows(data)}
     assert found == {(entity, round(seconds), label) for entity, seconds, label in expected if not pd.isna(label)}
 

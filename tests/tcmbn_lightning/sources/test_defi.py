@@ -29,7 +29,7 @@ loaded_defi = partial(loaded_file, source=DefiData)
 
 def test_raw_files_become_actions_and_coins():
     write_files({f"data/defi/{name}": text for name, text in FILES.items()})
-    data = loaded_defi(None)
+    data = loaded_defi(None, shared_clock=False)
     events = {19000: ("borrow", "WETH"), 19001: ("liquidationCall", "LINK"), 19002: ("deposit", "DAI")}
     assert as_rows(data) == {("0x01", day, label) for day, labels in events.items() for label in labels}
     assert [data.schema.labels[m] for m in data.schema.members("coin")] == ["DAI", "LINK", "WETH"]
@@ -106,7 +106,7 @@ def test_the_real_log_equals_a_reading_by_pandas(real_data):
     assert (len(rows), rows.user.nunique()) == (44_825, 12_807)
     rows = rows[rows.groupby("user").timestamp.transform("nunique") > 1]
 
-    data = loaded_defi(folder)
+    data = loaded_defi(folder, shared_clock=False)
     expected = {(row.user, int(row.timestamp), label) for row in rows.itertuples() for label in (row.type, row.reserve)}
     assert {(entity, round(days * DAY), label) for entity, days, label in as_rows(data)} == expected
     assert data.counts() == {"data/sequences": 6086, "data/events": 36_278, "data/labels": 50}

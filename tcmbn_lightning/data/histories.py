@@ -1,0 +1,69 @@
+"""The events that a trained model predicts from, and the moment at which it is asked."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from streamkit.console import left_out_lines
+from streamkit.errors import UserError
+from streamkit.tables.times import AS_GIVEN, read_time
+from tcmbn_lightning.data.dataset import check_time_unit, with_labels
+from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.moments import edge, just_after, on_tick, shown_range, shown_span
+from tcmbn_lightning.data.periods import end_of
+from tcmbn_lightning.data.schema import Schema
+
+FEWEST_GAPS = 10
+
+
+@dataclass(frozen=True)
+class Histories:
+    events: Events
+    as_of: float | None
+    """None where the entities share no clock, so that each is asked at its own last event."""
+    window: int
+    edition: str
+    left_out: Counter[str]
+    notes: list[str]
+
+    def lines(self) -> list[str]:
+        return [*self.notes, *left_out_lines(self.left_out)]
+
+
+def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, time_format: str | None) -> Histories:
+    origin, unit, tick = log.provenance.origin, trained.time_unit, trained.clock.tick if trained.clock else 0
+    if log.schema.time_unit != unit:
+        kinds = ["plain numbers" if own.time_unit == AS_GIVEN else "dates" for own in (log.schema, trained)]
+        raise UserError(f"The times in {origin} are {kinds[0]}, but the model was trained on {kinds[1]}.")
+    moment, notes = just_after(log.events.times.max(), tick) if trained.clock else None, []
+    if as_of is not None:
+        moment, times = _read_as_of(as_of, log, trained, time_format), log.events.times
+        log = log.before(edge(moment, tick))
+        notes += [f"{later:,} events from then on are ignored"] if (later := len(times) - len(log.events.times)) else []
+        if moment > end_of(times, tick):
+            notes.append(f"the table ends {shown_span(moment - times.max(), unit)} earlier: all count as silent since")
+    log = log.spelled_as(trained.labels)
+    present = {label for label, count in zip(log.schema.labels, log.label_counts, strict=True) if count}
+    example = next(iter(unknown := sorted(present - set(trained.labels))), None)
+    if len(unknown) == len(present):
+        raise UserError(
+            f"The model knows none of the labels in {origin}, such as {example!r}. "
+            f"Its own are like {trained.labels[0]!r}."
+        )
+    if len(log.events.times) - len(log.events.entities) >= FEWEST_GAPS:
+        check_time_unit(log, trained)
+    known = with_labels(
+        log, trained, f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
+    )
+    return Histories(known.events, moment, window, log.provenance.edition, known.left_out, notes)
+
+
+def _read_as_of(as_of: Any, log: EventLog, trained: Schema, time_format: str | None) -> float:
+    """It may lie past the table's end, as today does past a customer's last order, by at most training's length."""
+    times, unit, clock = log.events.times, trained.time_unit, trained.clock
+    moment = read_time("as_of", as_of, unit, time_format)
+    latest = max(times.max(), clock.end) + clock.end - clock.start if clock else 2 * times.max() - times.min()
+    if not times.min() < moment <= latest:
+        raise UserError(f"as_of {as_of} lies outside {log.provenance.origin}, which runs {shown_range(times, unit)}.")
+    return max(float(on_tick(moment, times.min(), clock.tick)), moment) if clock else moment

@@ -1,0 +1,128 @@
+"""The model beside the simple rivals, on the same examples: a whole split, or a sample of a large one."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from streamkit.arrays import Floats, Indices
+from streamkit.report.resampling import FEWEST_UNITS
+from streamkit.tables.splits import Split
+from tcmbn_lightning.data.examples import Examples
+from tcmbn_lightning.datamodules.events_data import EventsData
+from tcmbn_lightning.evaluation.metrics import label_scores, log_losses
+from tcmbn_lightning.evaluation.rivals import RIVALS, Forecast, rival_forecasts
+from tcmbn_lightning.features.batches import windows_of
+from tcmbn_lightning.models.base import EventModel
+
+MOST_CELLS, FEWEST_EXAMPLES, RANK = 2**21, 1000, 10
+MODEL = "model"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    forecasts: dict[str, Forecast]
+    """The model's and the rivals'."""
+    targets: Tensor
+    new: Tensor
+    """Both [examples, labels]: what came, and what the entity had never had."""
+    came: Tensor
+    entities: Indices
+    share: float
+    """Of the split's examples."""
+
+    @property
+    def suggestions(self) -> int:
+        """How many labels a person would look at: ten, or a quarter of few."""
+        return min(RANK, math.ceil(self.targets.shape[1] / 4))
+
+    @cached_property
+    def terms(self) -> dict[str, dict[str, Floats]]:
+        """For each forecast and score, what each example adds to the mean, or NaN where it has no part in it."""
+        return {name: self._terms(own) for name, own in self.forecasts.items()}
+
+    @cached_property
+    def scores(self) -> dict[str, dict[str, float]]:
+        scores = {}
+        for name, own in self.forecasts.items():
+            scores[name] = {score: _mean(terms) for score, terms in self.terms[name].items()}
+            scores[name] |= {"auc": _auc(own.labels, self.targets)}
+            scores[name] |= {} if own.active is None else {"active_auc": _auc(own.active[:, None], self.came[:, None])}
+        return scores
+
+    def best_rival(self, score: str) -> str:
+        sign = -1 if "loss" in score else 1
+        return max(RIVALS, key=lambda name: sign * self.scores[name][score])
+
+    def figures(self) -> dict[str, float]:
+        figures = {f"{name}/{score}": own for name, scores in self.scores.items() for score, own in scores.items()}
+        figures |= {"examples": len(self.entities), "suggestions": self.suggestions}
+        return {f"compared/{name}": own for name, own in figures.items()}
+
+    def hits(self, chances: Tensor, deepest: int, among: Tensor | None = None) -> Tensor:
+        """[examples, ranks]: whether the label at each came."""
+        ranked = (chances if among is None else chances.where(among, -1)).topk(min(deepest, chances.shape[1])).indices
+        return (self.targets if among is None else self.targets & among).gather(1, ranked)
+
+    def _terms(self, forecast: Forecast) -> dict[str, Floats]:
+        chances, terms = forecast.labels, {}
+        losses = log_losses(chances, self.targets)
+        for prefix, among in {"": None, "new_": self.new, "repeat_": ~self.new}.items():
+            hits, wanted = self.hits(chances, RANK, among), self.targets if among is None else self.targets & among
+            terms[f"{prefix}recall_at_{RANK}"] = hits.sum(1) / wanted.sum(1)
+            terms[f"{prefix}log_loss"] = (losses if among is None else losses * among).sum(1)
+            terms[f"{prefix}hits"] = hits[:, : self.suggestions].sum(1)
+        terms["labels_expected"] = chances.sum(1)
+        if forecast.active is not None:
+            terms |= {"active_log_loss": log_losses(forecast.active, self.came), "active_expected": forecast.active}
+        return {name: own.double().numpy() for name, own in terms.items()}
+
+
+@torch.no_grad()
+def compare(model: EventModel, data: EventsData, split: Split) -> Comparison:
+    whole = data.batches(split).examples
+    examples, parts = _sample(data, whole), []
+    # The rivals have the trends, whether or not the model reads them.
+    batches = data.batches_of(examples, split, "counts", "trends")
+    with threadpool_limits(1):
+        for own, batch in batches.in_order():
+            outputs = model.eval().validation_step(batch.to(model.device), 0)
+            ours = Forecast(
+                outputs["probabilities"].float().cpu(), outputs["activity"] and outputs["activity"].active.cpu()
+            )
+            facts = batch.targets > 0, batch.counts.labels.dense() == 0, torch.from_numpy(own.until > own.latest)
+            parts.append(({MODEL: ours, **rival_forecasts(batches, own, batch)}, *facts))
+        found, *facts_by_chunk = zip(*parts, strict=True)
+        forecasts = {name: _joined([own[name] for own in found]) for name in found[0]}
+        targets, new, came = map(torch.cat, facts_by_chunk)
+        return Comparison(forecasts, targets, new, came, examples.entities, examples.size / whole.size)
+
+
+def _sample(data: EventsData, examples: Examples) -> Examples:
+    """Some entities; or some windows, where the entities are few."""
+    total, most = examples.size, max(MOST_CELLS // len(data.schema.labels), FEWEST_EXAMPLES)
+    if total <= most:
+        return examples
+    owners = np.unique(examples.entities, return_inverse=True)[1]
+    if owners.max() * most / total < FEWEST_UNITS:
+        owners = windows_of(data.events, examples, data.window).bounds.searchsorted(np.arange(total), "right") - 1
+    places = np.random.default_rng(0).permutation(owners.max() + 1)
+    return examples.take(places[owners] <= len(places) * most / total)
+
+
+def _joined(parts: list[Forecast]) -> Forecast:
+    labels, active = zip(*parts, strict=True)
+    return Forecast(torch.cat(labels), None if active[0] is None else torch.cat(active))
+
+
+def _mean(terms: Floats) -> float:
+    counted = terms[~np.isnan(terms)]
+    return float(counted.mean()) if len(counted) else math.nan
+
+
+def _auc(chances: Tensor, targets: Tensor) -> float:
+    return label_scores(chances.numpy(), targets.numpy(), math.nan).summary(math.nan)["auc"]
