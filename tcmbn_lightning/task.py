@@ -144,7 +144,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         return histories
 
     def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
-        rows = Rows(options["top_k"], options["only"], options["explain"], flag="--")
+        rows = Rows(options["top_k"], options["only"], bool(options["explain"]), flag="--")
         readings = checkpoint["settings"]["data"]["init_args"], self.data.hparams
         for columns in dict.fromkeys(map(named_columns, readings)):
             require_no_data(output, columns, ["probability", "predicted"])

@@ -3,6 +3,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import Trainer
 
@@ -66,3 +67,20 @@ def all_sets(labels):
 def quiet_trainer(**settings):
     off = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     return Trainer(**{"accelerator": "cpu", **off, **settings})
+
+
+def leavers(customers=300, days=200, seed=0):
+    """Simulated customers who join in the first 200 days, and after each visit leave for good with a chance of 0.15.
+
+    Each has a pace of their own, and a favourite among six labels. Half of those who take tea also take milk.
+    """
+    rng, visits = np.random.default_rng(seed), 60
+    gaps = rng.exponential(size=(customers, visits)) / rng.gamma(6, 1 / 60, (customers, 1))
+    times = rng.uniform(0, 200, (customers, 1)) + gaps.cumsum(1) - gaps[:, :1]
+    entity, visit = np.nonzero((np.arange(visits) < rng.geometric(0.15, (customers, 1))) & (times < days))
+    label = np.where(rng.random(len(entity)) < 0.5, entity % 6, rng.integers(6, size=len(entity)))
+    time = pd.to_datetime(times[entity, visit].astype(int), unit="D", origin="2024-01-01")
+    names = np.array(["tea", "jam", "oil", "egg", "rye", "nut"])
+    rows = pd.DataFrame({"entity": entity, "time": time, "label": names[label]})
+    milk = rows[(label == 0) & (rng.random(len(rows)) < 0.5)].assign(label="milk")
+    return pd.concat([rows, milk]).drop_duplicates(ignore_index=True)

@@ -24,7 +24,7 @@ predict_options:
   top_k: [builtins:int, "For events: only so many labels of each entity."]
   as_of: [builtins:str, "For events: today's date. Rows from then on are ignored. By default, just after the last row."]
   only: [builtins:str, "For events: new, for labels that the entity has never had, or repeat."]
-  explain: [flag, "For events: add a reason to each row."]
+  explain: [builtins:bool, "For events: add a reason to each row."]
 
 examples:
   - lightning download defi

@@ -13,8 +13,9 @@ from streamkit.runs.trainers import TRAINER_DEFAULTS
 from streamkit.storage.checkpoints import OWN_CLASS
 from streamkit.tables.overwriting import require_apart
 
+BARE = {"nargs": "?", "const": True, "default": False}
 PREDICT: Options = {
-    name: {"help": words} | ({"action": "store_true"} if kind == "flag" else {"type": resolve_name(kind) | None})
+    name: {"type": resolve_name(kind) | None, "help": words} | (BARE if resolve_name(kind) is bool else {})
     for name, (kind, words) in PRODUCT["predict_options"].items()
 }
 OUTPUT: Options = {"output": {"type": str | None, "help": "The CSV or Parquet file to write."}}

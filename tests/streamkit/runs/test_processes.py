@@ -61,6 +61,7 @@ def commands(root, *options):
     events += ("--trainer.callbacks+=tests.streamkit.runs.two_nodes.FirstGradient",)
     lines = {name: [*events, f"--config=models/{name}", *WITHOUT_DROPOUT.get(name, [])] for name in models}
     lines["binned"] = [*events, "--model.dropout=0", "--config=graphs"]
+    lines["horizon"] = [*events, "--config=models/tcmbn_plus", *WITHOUT_DROPOUT["tcmbn_plus"], "--data.horizon=5"]
     lines["sftl"] = ["fit", "--config=tensor", "--data.path=waves.csv", "--data.modes=[site, sensor]", "--model.rank=2"]
     lines["sftl"].append("--model.tuning_passes=30")
     lines["scored"] = ["test", "--ckpt_path", str(ROOT / "tests/stored/format_1.ckpt")]

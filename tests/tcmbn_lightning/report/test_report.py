@@ -9,11 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from tcmbn_lightning.evaluation import comparison
+from tcmbn_lightning.evaluation.comparison import Comparison
+from tcmbn_lightning.evaluation.rivals import RIVALS, Forecast
 from tcmbn_lightning.report import sections
-from tcmbn_lightning.report.verdict import auc_influences
+from tcmbn_lightning.report.verdict import auc_influences, gain, gains_of, verdict
 from tests.helpers import small_table
 
 HOSTILE = "<img src=x onerror=\"document.title='ran'\"> $x$ {{ 7*7 }}"
@@ -35,28 +39,58 @@ def predictions(entities=150, events=8):
     rng, owners = np.random.default_rng(0), np.arange(entities).repeat(events)
     truth = rng.normal(size=(entities, 3))[owners] - [0, 1, 2]
     guesses = ((truth + rng.normal(0, noise, (entities, 3))[owners]).round(1) for noise in (0.5, 1.5))
-    return Predictions(*guesses, rng.logistic(size=truth.shape) < truth, owners, 1.0)
+    return compared(*(expit(own) for own in guesses), rng.logistic(size=truth.shape) < truth, owners)
+
+
+def compared(ours, theirs, targets, owners):
+    forecasts = {"model": Forecast(torch.tensor(ours))} | dict.fromkeys(RIVALS, Forecast(torch.tensor(theirs)))
+    targets = torch.tensor(targets)
+    return Comparison(forecasts, targets, torch.zeros_like(targets), targets.any(1), owners, 1.0)
 
 
 def test_influences_are_the_derivative_of_scikit_learns_auc():
     found = predictions(20)
+    ours, targets = found.forecasts["model"].labels.numpy(), found.targets.numpy()
     direction = np.random.default_rng(1).normal(size=160)
     up, down = (
-        roc_auc_score(found.targets, found.model, average="weighted", sample_weight=1 + step * direction)
-        for step in (1e-5, -1e-5)
+        roc_auc_score(targets, ours, average="weighted", sample_weight=1 + step * direction) for step in (1e-5, -1e-5)
     )
-    assert auc_influences(found.model, found.targets) @ direction == pytest.approx((up - down) / 2e-5, rel=1e-4)
+    assert auc_influences(ours, targets) @ direction == pytest.approx((up - down) / 2e-5, rel=1e-4)
 
 
 def test_the_interval_is_that_of_drawing_entities_again():
     found, rng = predictions(), np.random.default_rng(2)
 
-    def gain(rows):
-        return np.subtract(*(roc_auc_score(found.targets[rows], own[rows], average="weighted") for own in found[:2]))
+    def plain_gain(rows):
+        pair = (found.forecasts[name].labels[rows] for name in ("model", "recent"))
+        return np.subtract(*(roc_auc_score(found.targets[rows], own, average="weighted") for own in pair))
 
-    gains = [gain((8 * rng.integers(150, size=(150, 1)) + np.arange(8)).ravel()) for _ in range(150)]
-    low, high, words = gain_interval(found, gain(slice(None)))
-    assert (high - low, words) == (pytest.approx(3.92 * np.std(gains), rel=0.15), "150 entities")
+    gains = [plain_gain((8 * rng.integers(150, size=(150, 1)) + np.arange(8)).ravel()) for _ in range(150)]
+    _, size, low, high = gain(found, "auc")
+    assert size == pytest.approx(plain_gain(slice(None)))
+    assert high - low == pytest.approx(3.92 * np.std(gains), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("change", "headline"),
+    [
+        (
+            lambda ours, theirs: (ours, theirs),
+            "Ours beats the simple rivals on its top suggestions, its chances and AUC",
+        ),
+        (lambda ours, theirs: (theirs, ours), "Ours is behind the simple rivals on its top suggestions, its chances"),
+        (
+            lambda ours, theirs: (ours / 4, theirs),
+            "Mixed: .* suggestions and AUC, and behind on its chances and calibr",
+        ),
+        (lambda ours, theirs: (ours, ours), "Ours cannot be told apart"),
+    ],
+)
+def test_the_headline_rests_on_suggestions_and_chances_as_well_as_auc(change, headline):
+    found = predictions(600)
+    pair = change(*(found.forecasts[name].labels.numpy() for name in ("model", "recent")))
+    found = compared(*pair, found.targets.numpy(), found.entities)
+    assert re.match(headline, verdict(found, gains_of(found), "Ours", "").headline)
 
 
 def test_the_page_opens_sorts_and_fits_a_narrow_window(fit, tmp_path):
@@ -77,20 +111,20 @@ def test_the_page_opens_sorts_and_fits_a_narrow_window(fit, tmp_path):
     shown = subprocess.run(
         [browser, *flags, "--dump-dom", (tmp_path / "probed.html").as_uri()], capture_output=True, text=True, timeout=90
     )
-    assert '{"sorted":[true,true],"pictures":[true,true,true],"fits":true,"text":true}' in shown.stdout
+    assert '{"sorted":[true,true],"pictures":[true,true,true,true],"fits":true,"text":true}' in shown.stdout
 
 
 @pytest.mark.parametrize(
     ("model", "entities", "said"),
     [
-        ("tcmbn_plus", 150, ["better than counting", "entities, a sample scaled", "Time to the next event"]),
+        ("tcmbn_plus", 150, ["beats the simple rivals", "sampled", "Time to the next event"]),
         ("global_frequency", 1, ["20 stretches of the data"]),
-        ("personal_frequency", 150, ["cannot be told apart", "+0.0000 to +0.0000"]),
+        ("personal_frequency", 150, ["is behind the simple rivals"]),
     ],
 )
 def test_the_verdict_follows_the_scores(lightning, monkeypatch, model, entities, said):
     monkeypatch.setattr(comparison, "MOST_CELLS", 0)
-    monkeypatch.setattr(comparison, "FEWEST_EVENTS", 220)
+    monkeypatch.setattr(comparison, "FEWEST_EXAMPLES", 220)
     entity, time = np.divmod(np.arange(1500), 1500 // entities)
     pd.DataFrame({"entity": entity, "time": time, "label": (entity + time) % 5}).to_csv("cycle.csv")
     run = lightning(
@@ -102,7 +136,7 @@ def test_the_verdict_follows_the_scores(lightning, monkeypatch, model, entities,
         "--report=true",
     )
     page = (run.folder / "report.html").read_text()
-    assert all(words in page for words in [*said, f"test AUC is {run.metrics['test/auc']:.4f}"])
+    assert all(words in page for words in [*said, f"{run.metrics['compared/model/hits']:.2f} came true"])
 
 
 def test_the_learning_curves_go_on_past_the_best_epoch(fit, lightning, monkeypatch):
