@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo data test test-slow format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
+.PHONY: bench-horizons bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -19,8 +19,8 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 	$(BIN)/python -c 'import cvxpy, networkx, streamkit.sweeps.sweep, matplotlib.figure, scipy.cluster.hierarchy' && wait $$events
 	@touch $@
 
-demo: setup  ## Train on a year of Dunnhumby's shopping baskets, which the install brings
-	$(BIN)/lightning fit --config tcmbn_dunnhumby --config models/tcmbn_plus --trainer.max_epochs 25
+demo: setup  ## Who shops in the next four weeks, and for what: on a year of Dunnhumby's baskets, which the install brings
+	$(BIN)/lightning fit --config tcmbn_dunnhumby --config models/tcmbn_plus --data.labels product_category --data.max_labels 0 --data.horizon 4w
 
 data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='defi synthea' chooses
 	$(BIN)/lightning download $(SETS)
@@ -47,6 +47,9 @@ bench-training: setup  ## Time the paper's model on one thread; PEER='command' t
 
 bench-pieces: setup  ## Time each compiled kernel beside its plain torch twin
 	$(BIN)/python -m benchmarks.pieces
+
+bench-horizons: setup  ## Back-test horizons on $TCMBN_DATA/dated; PEER='command' scores another program beside it
+	$(BIN)/python -m benchmarks.horizons $(if $(PEER),--peer '$(PEER)') $(ARGS)
 
 bench-loading: setup  ## Time the reading of simulated logs of 2.6 and 26 million rows, beside pandas
 	$(BIN)/python -m benchmarks.loading

@@ -16,8 +16,12 @@ NAMES = ("defi", "dunnhumby", "synthea")
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
 
 
+def data_file(folder: str, name: str) -> Path:
+    return Path(os.environ.get("TCMBN_DATA", "data")) / folder / f"{name}.parquet"
+
+
 def split_file(name: str) -> Path:
-    return Path(os.environ.get("TCMBN_DATA", "data")) / "splits" / f"{name}.parquet"
+    return data_file("splits", name)
 
 
 def lightning(*arguments: object) -> dict[str, float]:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import tcmbn_lightning
-from tests.helpers import ROOT, loaded_file, small_table, write_files
+from tests.helpers import ROOT, leavers, loaded_file, small_table, write_files
 from tests.sftl_lightning.helpers import waves
 
 
@@ -37,13 +37,25 @@ def test_the_commands_and_the_python_for_ones_own_table_run(lightning):
 
 
 def test_the_predictions_page_runs(lightning):
-    orders = small_table(20).replace({"label": {"coin-000": "tea"}}).set_axis(["customer", "date", "item", "_"], axis=1)
+    orders = leavers(20).set_axis(["customer", "date", "item"], axis=1)
     write_files(dict.fromkeys(["orders.csv", "new_orders.csv"], orders.to_csv()))
     exec(blocks("docs/predictions.md", "python")[0], names := {})
     assert (len(names["likely"]), len(names["baskets"]), names["futures"].step.max()) == (60, 20, 4)
     for line in blocks("docs/predictions.md", "sh")[0].replace("runs/RUN/best", "orders").splitlines():
         assert lightning(*shlex.split(line)[1:], "--data.path=orders.csv").status == 0
     assert (len(pd.read_csv("next.csv")), len(pd.read_parquet("next.parquet"))) == (140, 100)
+    assert pd.read_csv("why.csv").reason.str.endswith("ago").all()
+
+
+def test_the_horizons_page_runs(lightning):
+    leavers(40).set_axis(["customer", "date", "item"], axis=1).to_csv("orders.csv")
+    exec(blocks("docs/horizons.md", "python")[0], names := {})
+    assert (len(names["leaving"]), len(names["demand"])) == (10, 7)
+    fit, predict, back_test = "".join(blocks("docs/horizons.md", "sh")).splitlines()
+    folder = lightning(*shlex.split(fit)[1:], "--trainer.max_epochs=1").folder
+    assert lightning(*shlex.split(predict.replace("runs/RUN", str(folder)))[1:]).status == 0
+    assert pd.read_csv("offers.csv").new.all()
+    assert "test from 2024-06-01" in lightning(*shlex.split(back_test)[1:], "--trainer.max_epochs=1").out
 
 
 def test_the_graphs_page_runs(lightning, monkeypatch):
@@ -86,7 +98,7 @@ def test_the_tensor_commands_run_on_the_example_table(lightning):
 
 def test_the_readmes_commands_for_ones_own_tables_run(lightning, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-    small_table(20).set_axis(["customer", "date", "item", "shop"], axis=1).to_csv("orders.csv")
+    leavers(40).set_axis(["customer", "date", "item"], axis=1).to_csv("orders.csv")
     write_files(dict.fromkeys(["readings.csv", "queries.csv"], blocks("docs/tensors.md", "csv")[0]))
     for block in blocks("README.md", "sh")[1:]:
         fit, *later = block.splitlines()

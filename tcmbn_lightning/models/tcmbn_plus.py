@@ -143,6 +143,11 @@ class TCMBNPlus(EventModel):
             groups.append({"params": parts, "weight_decay": strength * decay} | (held_back if is_own else {}))
         return torch.optim.AdamW(groups, rate, (0.9, 0.99), eps=1e-5, fused=self.may_fuse)
 
+    def on_train_epoch_start(self) -> None:
+        """The few last epochs go without dropout, as predictions do."""
+        if self.trainer.datamodule.dataset.is_final:  # type: ignore[attr-defined]
+            self.encoder.eval()
+
     def on_validation_epoch_end(self) -> None:
         """The AUC levels off while F1 still gains, and labels may be pure chance where times are not."""
         if self.schema.horizon:
