@@ -20,7 +20,7 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 	@touch $@
 
 demo: setup  ## Who shops in the next four weeks, and for what: on a year of Dunnhumby's baskets, which the install brings
-	$(BIN)/lightning fit --config tcmbn_dunnhumby --config models/tcmbn_plus --data.labels product_category --data.max_labels 0 --data.horizon 4w
+	$(BIN)/lightning fit --config tcmbn_dunnhumby --config models/tcmbn_plus --data.labels product_category --data.horizon 4w
 
 data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='defi synthea' chooses
 	$(BIN)/lightning download $(SETS)

@@ -145,6 +145,7 @@ class TCMBNPlus(EventModel):
 
     def on_train_epoch_start(self) -> None:
         """The few last epochs go without dropout, as predictions do."""
+        super().on_train_epoch_start()
         if self.trainer.datamodule.dataset.is_final:  # type: ignore[attr-defined]
             self.encoder.eval()
 
