@@ -9,7 +9,6 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from streamkit.command import run
-from streamkit.runs.pipeline import SCORES
 from tests.helpers import small_table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -64,7 +63,7 @@ class Outcome:
 
     @property
     def scores(self):
-        return {key: value for key, value in self.metrics.items() if key.startswith(SCORES)}
+        return {key: value for key, value in self.metrics.items() if key.startswith(("val/", "test/", "baseline/"))}
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from streamkit.runs.trainers import TRAINER_DEFAULTS
 from streamkit.storage.checkpoints import OWN_CLASS
 from streamkit.tables.overwriting import require_apart
 
-BARE = {"nargs": "?", "const": True, "default": False}
+BARE = {"nargs": "?", "const": True}
 PREDICT: Options = {
     name: {"type": resolve_name(kind) | None, "help": words} | (BARE if resolve_name(kind) is bool else {})
     for name, (kind, words) in PRODUCT["predict_options"].items()

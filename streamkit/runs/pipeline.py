@@ -79,7 +79,7 @@ class Pipeline:
                 notes.append(f"this job was requeued, and continues from {own}")
         if checkpoint:
             if training and "optimizer_states" not in checkpoint:
-                raise UserError(f"{ckpt_path} holds only weights, so it can be scored but not resumed.")
+                raise UserError(f"{ckpt_path} holds only weights, so it cannot be resumed. Give the run's last.ckpt.")
             self.task.preview(checkpoint, self._command)
             self.run.history = [] if training else checkpoint.get("history", [])
         self._ckpt_path = ckpt_path

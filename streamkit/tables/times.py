@@ -84,7 +84,9 @@ def read_time(name: str, text: Any, unit: str, time_format: str | None = None) -
             (time,), own_unit = read_times(pd.Series([str(text)], name="time"), spelling)
             if own_unit == unit and not np.isnan(time):
                 return float(time)
-    expected = "a date such as 2024-01-31" if unit == DAYS else "a number, as the data's times are"
+    expected = (
+        "a date that reads only one way, such as 2024-01-31" if unit == DAYS else "a number, as the data's times are"
+    )
     raise UserError(f"{name} must be {expected}, but is {text!r}.")
 
 

@@ -137,6 +137,12 @@ def require_horizon_of(trained: Schema, horizon: float) -> None:
 
 def too_short(dataset: Dataset, split: Split) -> UserError:
     schema, names = dataset.schema, ("train on", "validate on", "test on")
+    if split == Split.VAL and len(moments := dataset.moments(split)):
+        period = shown_range(moments[0] + np.array([0, schema.horizon]), schema.time_unit)
+        return UserError(
+            f"There is nothing to validate on: no event {period} in {dataset.provenance.origin}, which runs "
+            f"{shown_range(dataset.events.times, schema.time_unit)}.\nGive another --data.as_of or a longer horizon."
+        )
     return UserError(
         f"A horizon of {shown_span(schema.horizon, schema.time_unit)} leaves nothing to {names[split]}: "
         f"{dataset.provenance.origin} runs {shown_range(dataset.events.times, schema.time_unit)}.\n"

@@ -6,13 +6,15 @@ from typing import Any
 
 from streamkit.console import left_out_lines
 from streamkit.errors import UserError
-from streamkit.tables.times import AS_GIVEN, read_time
+from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.dataset import check_time_unit, with_labels
+from tcmbn_lightning.data.ending import without_strays
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.log import EventLog
-from tcmbn_lightning.data.moments import edge, just_after, on_tick, shown_range, shown_span
-from tcmbn_lightning.data.periods import end_of
+from tcmbn_lightning.data.moments import edge, just_after, next_tick, shown_moment, shown_range, shown_span
+from tcmbn_lightning.data.periods import end_of, read_as_of
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.sources.source import Reading
 
 FEWEST_GAPS = 10
 
@@ -26,20 +28,27 @@ class Histories:
     edition: str
     left_out: Counter[str]
     notes: list[str]
+    caution: str
 
     def lines(self) -> list[str]:
-        return [*self.notes, *left_out_lines(self.left_out)]
+        return [*self.notes, *filter(None, [self.caution]), *left_out_lines(self.left_out)]
 
 
-def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, time_format: str | None) -> Histories:
+def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, reading: Reading) -> Histories:
     origin, unit, tick = log.provenance.origin, trained.time_unit, trained.clock.tick if trained.clock else 0
     if log.schema.time_unit != unit:
         kinds = ["plain numbers" if own.time_unit == AS_GIVEN else "dates" for own in (log.schema, trained)]
         raise UserError(f"The times in {origin} are {kinds[0]}, but the model was trained on {kinds[1]}.")
-    moment, notes = just_after(log.events.times.max(), tick) if trained.clock else None, []
-    if as_of is not None:
-        moment, times = _read_as_of(as_of, log, trained, time_format), log.events.times
-        log = log.before(edge(moment, tick))
+    moment, notes, caution = read_as_of("as_of", as_of, unit, reading), list[str](), ""
+    if moment is None and (clock := trained.clock):
+        log = without_strays(log)
+        moment = just_after(log.events.times.max(), tick)
+        if moment < edge(clock.end, tick) and 2 * len(log.events.entities) < clock.entities:
+            caution = f"today is taken as {shown_moment(moment, unit)}, before the end of training: give as_of"
+    elif moment is not None:
+        _require_near(moment, log, trained)
+        times, log = log.events.times, log.before(moment)
+        moment = max(next_tick(moment, times.min(), tick), moment)
         notes += [f"{later:,} events from then on are ignored"] if (later := len(times) - len(log.events.times)) else []
         if moment > end_of(times, tick):
             notes.append(f"the table ends {shown_span(moment - times.max(), unit)} earlier: all count as silent since")
@@ -56,14 +65,15 @@ def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, tim
     known = with_labels(
         log, trained, f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
     )
-    return Histories(known.events, moment, window, log.provenance.edition, known.left_out, notes)
+    return Histories(known.events, moment, window, log.provenance.edition, known.left_out, notes, caution)
 
 
-def _read_as_of(as_of: Any, log: EventLog, trained: Schema, time_format: str | None) -> float:
+def _require_near(moment: float, log: EventLog, trained: Schema) -> None:
     """It may lie past the table's end, as today does past a customer's last order, by at most training's length."""
     times, unit, clock = log.events.times, trained.time_unit, trained.clock
-    moment = read_time("as_of", as_of, unit, time_format)
     latest = max(times.max(), clock.end) + clock.end - clock.start if clock else 2 * times.max() - times.min()
     if not times.min() < moment <= latest:
-        raise UserError(f"as_of {as_of} lies outside {log.provenance.origin}, which runs {shown_range(times, unit)}.")
-    return max(float(on_tick(moment, times.min(), clock.tick)), moment) if clock else moment
+        raise UserError(
+            f"as_of {shown_moment(moment, unit)} lies outside {log.provenance.origin}, which runs "
+            f"{shown_range(times, unit)}. It may be as late as {shown_moment(latest, unit)}."
+        )

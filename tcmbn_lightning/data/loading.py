@@ -3,12 +3,15 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
+
 from streamkit.storage.cache import CacheEntry, program_files
 from streamkit.storage.files import absolute
 from streamkit.tables.find import common_path
 from streamkit.tables.read import database
 from tcmbn_lightning.data.coded_rows import code_rows
 from tcmbn_lightning.data.log import DATABASE, EventLog, to_log
+from tcmbn_lightning.data.moments import LATEST_MOMENTS
 from tcmbn_lightning.data.splitting import to_learn_from
 from tcmbn_lightning.sources.choosing import files_of, read_rows
 from tcmbn_lightning.sources.resolution import rounded
@@ -40,9 +43,12 @@ def load_log(reading: Reading, source: Source | None, cache: bool, to_predict: b
 
 def read_log(files: list[Path], reading: Reading, source: Source | None, to_predict: bool) -> EventLog:
     with database(**DATABASE) as db:
-        table = read_rows(db, files, reading, source)
+        table, unrounded = read_rows(db, files, reading, source), None
         if reading.resolution is not None:
+            if reading.horizon is not None:
+                times = db.sql(table.query).select("time").filter("isfinite(time)").distinct()
+                unrounded = np.asarray(times.order("time DESC").limit(LATEST_MOMENTS).fetchnumpy()["time"])
             table = rounded(table, reading.resolution)
         coded = code_rows(db, table, with_splits=reading.reads_splits)
     log = to_log(coded, table)
-    return log if to_predict else to_learn_from(log, reading)
+    return log if to_predict else to_learn_from(log, reading, unrounded)

@@ -15,6 +15,7 @@ from tcmbn_lightning.sources.resolution import UNITS
 
 DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440}
 DAYS_IN["seconds"] = 1 / SECONDS_A_DAY
+MONTH, MONTH_SLACK = DAYS_IN["months"], 5
 EXPECTED = "a length of time such as 28d, 4w, 3mo or 6h, or a number above 0 in days or in the table's own unit"
 # The table's usual silence is the longest among so many of its latest moments.
 LATEST_MOMENTS = 100
@@ -22,6 +23,8 @@ LATEST_MOMENTS = 100
 
 def plain_span(span: Any) -> Any:
     """As a checkpoint can hold it."""
+    if isinstance(span, np.timedelta64) and np.datetime_data(span.dtype)[0] in ("M", "Y"):
+        return str(span)
     return f"{pd.Timedelta(span).total_seconds():f}s" if isinstance(span, timedelta | np.timedelta64) else span
 
 
@@ -40,26 +43,54 @@ def read_horizon(horizon: Any, unit: str = DAYS) -> float:
 
 
 def tick_of(times: Floats, unit: str) -> float:
-    """The longest step that all the times are whole steps apart by: a day for dates with no time of day. Or else 0."""
+    """The longest step that all the times are whole steps apart by, such as a day or a month. Or else 0."""
     scale = SECONDS_A_DAY if unit == DAYS else 1
     elapsed = (times - times.min()) * scale
     if elapsed.max() >= 2**53 or np.abs(elapsed - elapsed.round()).max() > (1e-5 if unit == DAYS else 0):
         return 0.0
-    return float(np.gcd.reduce(elapsed.round().astype(np.int64))) / scale
+    tick = float(np.gcd.reduce(elapsed.round().astype(np.int64))) / scale
+    if unit == DAYS and 0 < tick < 7 and np.abs(elapsed / scale / MONTH % 1 - 0.5).min() > 0.5 - MONTH_SLACK / MONTH:
+        months = (np.unique(elapsed) / scale / MONTH).round().astype(np.int64)
+        return MONTH * float(np.gcd.reduce(months)) if np.diff(months).all() else tick
+    return tick
 
 
-def just_after(time: float, tick: float) -> float:
-    return float(max(time + tick, np.nextafter(time, np.inf)))
-
-
-def on_tick(moments: Any, time: float, tick: float) -> Any:
-    """The first moments from these on at which a table that has this time could have a row."""
-    return time + np.ceil(np.round((moments - time) / tick, 3)) * tick if tick else moments
+def slack(tick: float) -> float:
+    """How far a time may lie from its tick: by rounding, or since months differ in length."""
+    return MONTH_SLACK if _is_monthly(tick) else tick / 1000
 
 
 def edge(moments: Any, tick: float) -> Any:
-    """What to compare times with, so that rounding cannot put the moment's own events before it."""
-    return moments - tick / 1000
+    """What to compare times with, so that a moment's own events never fall before it."""
+    return moments - slack(tick)
+
+
+def just_after(time: float, tick: float) -> float:
+    return float(max(on_tick(time + tick, time, tick), np.nextafter(time, np.inf)))
+
+
+def on_tick(moments: Any, time: float, tick: float, rounding: Any = np.ceil) -> Any:
+    """The moments, rounded to those at which a table that has this time could have a row."""
+    if not tick:
+        return moments
+    ticks = (moments - time) / tick
+    ticks = np.where(np.abs(ticks - np.round(ticks)) * tick <= slack(tick), np.round(ticks), rounding(ticks))
+    if not _is_monthly(tick):
+        return time + ticks * tick
+    # Counted from the nearest first of a month, a month's last day stays its last.
+    month = np.datetime64(int(time + MONTH / 2), "D").astype("datetime64[M]")
+    later = month + (ticks * round(tick / MONTH)).astype(np.int64)
+    return time + (later.astype("datetime64[D]") - month).astype(float)
+
+
+def next_tick(moment: float, time: float, tick: float) -> float:
+    """The first from the moment on."""
+    nearest = float(on_tick(moment, time, tick))
+    return nearest if nearest >= moment - tick / 1000 else just_after(nearest, tick)
+
+
+def _is_monthly(tick: float) -> bool:
+    return tick >= MONTH and tick % MONTH == 0
 
 
 def usual_silence(times: Floats) -> float:

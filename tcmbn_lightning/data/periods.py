@@ -1,7 +1,6 @@
 """The periods that train, validate and test, where the user gives a horizon or an as-of moment."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +8,19 @@ from streamkit.arrays import Floats
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from streamkit.tables.times import read_time
-from tcmbn_lightning.data.moments import edge, just_after, on_tick, shown_range, tick_of, usual_silence
+from tcmbn_lightning.data.moments import (
+    edge,
+    just_after,
+    next_tick,
+    on_tick,
+    shown_moment,
+    shown_range,
+    slack,
+    tick_of,
+    usual_silence,
+)
+from tcmbn_lightning.data.schema import Clock
+from tcmbn_lightning.sources.resolution import period_start
 from tcmbn_lightning.sources.source import Reading
 
 # Training looks from at most so many moments, eight for each horizon that it reaches back over.
@@ -35,29 +46,38 @@ class Periods(NamedTuple):
         # Half of them lie in the latest quarter, which is the most like today.
         count = min(MOST_MOMENTS, 1 + int(length / horizon * MOMENTS_IN_HORIZON))
         moments = last - length * np.linspace(0, 1, count) ** 2
-        moments = np.sort(-on_tick(-moments, -first, tick))
+        moments = np.sort(on_tick(moments, first, tick, np.floor))
         return moments[edge(moments, tick) > first]
 
 
-def read_as_of(times: Floats, unit: str, origin: str, reading: Reading) -> tuple[float, float]:
-    """The moment before which all is learned, and the tick of the times before it."""
-    as_of = math.inf if reading.as_of is None else read_time("--data.as_of", reading.as_of, unit, reading.time_format)
+def read_as_of(name: str, as_of: Any, unit: str, reading: Reading) -> float | None:
+    if as_of is None:
+        return None
+    return period_start(read_time(name, as_of, unit, reading.time_format), reading.resolution, unit)
+
+
+def clock_of(times: Floats, as_of: float | None, unit: str, origin: str) -> Clock:
+    """It ends at the moment before which all is learned, and has the tick of the times before that."""
+    if as_of is None:
+        return Clock(tick := tick_of(times, unit), float(times.min()), just_after(times.max(), tick))
     if len(earlier := times[times < as_of]):
-        tick = tick_of(earlier, unit)
-        if reading.as_of is None:
-            return just_after(times.max(), tick), tick
-        if (as_of := float(on_tick(as_of, earlier[0], tick))) <= end_of(times, tick):
-            return as_of, tick
-    raise UserError(f"--data.as_of {reading.as_of} lies outside {origin}, which runs {shown_range(times, unit)}.")
+        end = next_tick(as_of, earlier[0], tick := tick_of(earlier, unit))
+        if ((times >= as_of) != (times >= edge(end, tick))).any():
+            end, tick = as_of, 0
+        if end <= end_of(times, tick):
+            return Clock(tick, float(times.min()), end)
+    raise UserError(
+        f"--data.as_of {shown_moment(as_of, unit)} lies outside {origin}, which runs {shown_range(times, unit)}."
+    )
 
 
 def end_of(times: Floats, tick: float) -> float:
     """The latest moment up to which the table can be taken as whole."""
-    return just_after(times.max(), max(tick, usual_silence(times))) + tick / 1000
+    return just_after(times.max(), max(tick, usual_silence(times))) + slack(tick)
 
 
 def horizon_periods(times: Floats, end: float, is_given: bool, horizon: float, tick: float) -> Periods:
     """A horizon tests, from the as-of moment if that is given and else up to the end; the one before it validates."""
-    whole_ticks = on_tick(horizon, 0, tick)
-    test_start = end if is_given else end - whole_ticks
-    return Periods(test_start - whole_ticks, test_start, max(end, end_of(times, tick)))
+    test_start = end if is_given else float(on_tick(end - horizon, times[0], tick, np.floor))
+    val_start = float(on_tick(test_start - horizon, times[0], tick, np.floor))
+    return Periods(val_start, test_start, max(end, end_of(times, tick)))

@@ -9,7 +9,7 @@ import numpy as np
 from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.compiling import jit
 from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.moments import edge
+from tcmbn_lightning.data.moments import edge, slack
 from tcmbn_lightning.data.schema import Clock, Schema
 
 # How far back each count reaches, in the clock's spans. One more counts only entities' first times, over three spans.
@@ -31,7 +31,7 @@ def label_counts(events: Events, schema: Schema, clock: Clock, moments: Floats) 
     edges, latest = edge(moments, clock.tick), np.full(len(moments) + 1, -np.inf)
     opens = edges.searchsorted(events.times, "right")
     np.maximum.at(latest, opens, events.times)
-    starts = np.maximum.accumulate(latest)[:-1] + clock.tick / 1000 - REACHES[:-1, None] * clock.span
+    starts = np.maximum.accumulate(latest)[:-1] + slack(clock.tick) - REACHES[:-1, None] * clock.span
     changes = np.zeros((len(moments) + 1, *shape[1:]), np.int32)
     rows = events.starts, events.label_starts, events.label_ids
     _add_changes(changes, opens, np.ascontiguousarray(starts), events.times, *rows, bool(schema.horizon))

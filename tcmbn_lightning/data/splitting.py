@@ -7,27 +7,32 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamkit.arrays import Indices
+from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.ids import id_key
 from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.coded_rows import NO_SPLIT
+from tcmbn_lightning.data.ending import without_strays, without_unfinished_period
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.moments import edge, read_horizon, shown_moment
-from tcmbn_lightning.data.periods import Periods, horizon_periods, read_as_of
-from tcmbn_lightning.data.schema import Clock
+from tcmbn_lightning.data.periods import Periods, clock_of, horizon_periods, read_as_of
 from tcmbn_lightning.sources.source import Reading
 
 Splits = NDArray[np.int8]
 
 
-def to_learn_from(log: EventLog, reading: Reading) -> EventLog:
+def to_learn_from(log: EventLog, reading: Reading, unrounded: Floats | None) -> EventLog:
     """The sequences that there is something to learn from, each event in its split."""
-    provenance, unit, clock = log.provenance, log.schema.time_unit, _clock_of(log, reading)
+    unit, clock = log.schema.time_unit, None
     horizon = 0 if reading.horizon is None else read_horizon(reading.horizon, unit)
+    if _shares_clock(log, reading):
+        as_of = read_as_of("--data.as_of", reading.as_of, unit, reading)
+        log = without_strays(log) if as_of is None else log
+        log = log if unrounded is None else without_unfinished_period(log, unrounded, horizon, as_of)
+        clock = clock_of(log.events.times, as_of, unit, log.provenance.origin)
     end = edge(clock.end, clock.tick) if clock else math.inf
     events = _chosen(log, reading, end, keeps_lone=bool(clock))
     known = log if reading.as_of is None else log.before(end)
@@ -47,26 +52,23 @@ def to_learn_from(log: EventLog, reading: Reading) -> EventLog:
             if cut < math.inf
         ]
         is_asked = clock or reading.split_by == "time"
-        provenance.notes.append(
+        log.provenance.notes.append(
             f"split by time{', since the entities are too few' * (not is_asked)}: {', '.join(starts)}"
         )
     schema = replace(known.schema, clock=clock, horizon=horizon)
     return replace(known, events=replace(events, splits=splits), schema=schema, periods=periods)
 
 
-def _clock_of(log: EventLog, reading: Reading) -> Clock | None:
+def _shares_clock(log: EventLog, reading: Reading) -> bool:
     """Plain numbers often count from each entity's own start, so they share a clock only where the user says so."""
-    times, unit, provenance = log.events.times, log.schema.time_unit, log.provenance
+    unit, provenance = log.schema.time_unit, log.provenance
     is_shared = provenance.setting("shared_clock", reading.shared_clock)
     if reading.is_from_a_moment and provenance.defaults.get("shared_clock") is False and not reading.shared_clock:
         raise UserError(
             f"In {provenance.edition} each entity has a clock of its own, so no moment is the same for all.\n"
             "Leave out --data.horizon and --data.as_of, or add --data.shared_clock true."
         )
-    if not (reading.is_from_a_moment or (unit == DAYS if is_shared is None else is_shared)):
-        return None
-    end, tick = read_as_of(times, unit, provenance.origin, reading)
-    return Clock(tick, float(times.min()), end)
+    return reading.is_from_a_moment or (unit == DAYS if is_shared is None else is_shared)
 
 
 def _chosen(log: EventLog, reading: Reading, end: float, keeps_lone: bool) -> Events:

@@ -169,7 +169,7 @@ class EventsData(StreamData):
         if self.reading.horizon is not None:
             require_horizon_of(trained, read_horizon(self.reading.horizon, trained.time_unit))
         log = load_log(self.reading, self.source, self.hparams["cache"], to_predict=True)
-        return to_predict_from(log, trained, self.window, as_of, self.reading.time_format)
+        return to_predict_from(log, trained, self.window, as_of, self.reading)
 
     def has_examples(self, split: Split) -> bool:
         if self.schema.horizon and split != Split.TEST and not (self.events.splits == split).any():

@@ -129,7 +129,7 @@ class Batches:
             moments = self._trends.places(self._asked(examples)) if has_trends else np.zeros(examples.size, np.int64)
             parts = habits_of(events, examples, tallies, scales, moments)
             if schema.horizon:
-                more = spans_of(events, examples, tallies, scales.rates, moments, schema.horizon)
+                more = spans_of(events, examples, tallies, scales.rates, moments, schema)
                 parts = np.hstack([parts[0], more[0]]), np.hstack([parts[1], more[1]])
             features["habits"] = Habits(*map(torch.from_numpy, parts))
         return features

@@ -12,6 +12,8 @@ from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.compiling import jit
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
+from tcmbn_lightning.data.moments import slack
+from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.habits import PAST, TIMES, quick_log
 from tcmbn_lightning.features.tally import INDICES, NOTHING_SAVED, Tallies
 
@@ -30,12 +32,13 @@ INSTANT = 0.01
 
 
 def spans_of(
-    events: Events, examples: Examples, tallies: Tallies, shares: Floats32, moments: Indices, horizon: float
+    events: Events, examples: Examples, tallies: Tallies, shares: Floats32, moments: Indices, schema: Schema
 ) -> tuple[Floats32, Floats32]:
     """Of the entities, and of the pairs. `shares[moments[example]]` are the labels' among all active entities."""
     of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(tallies.rows), PAIR)
     past, origins = (events.times, events.label_starts, events.label_ids), events.starts[examples.entities]
-    _describe(origins, examples.as_of, tallies, past, shares, moments, horizon, of_entities, of_pairs)
+    leeway = slack(schema.clock.tick) if schema.clock else 0
+    _describe(origins, examples.as_of, tallies, past, shares, moments, schema.horizon, leeway, of_entities, of_pairs)
     return of_entities[:, None].view(np.float32), of_pairs[:, None].view(np.float32)
 
 
@@ -55,6 +58,7 @@ _weighted_count = jit(error_model="numpy")(weighted_count)
         f4[:, ::1],
         INDICES,
         f8,
+        f8,
         from_dtype(ENTITY)[::1],
         from_dtype(PAIR)[::1],
     ),
@@ -68,6 +72,7 @@ def _describe(
     shares: Floats32,
     moments: Indices,
     horizon: float,
+    leeway: float,
     of_entities: Any,
     of_pairs: Any,
 ) -> None:
@@ -78,7 +83,7 @@ def _describe(
         origin, now, out = origins[example], as_of[example], of_entities[example]
         visits[:], eighths, horizons, eighth = 0, 0, 0, -1
         for earlier in range(event, origin - 1, -1):
-            own = int(max(8 * (now - times[earlier]) / horizon - 1e-6, 0))
+            own = int(max(8 * (now - leeway - times[earlier]) / horizon - 1e-6, 0))
             if own >= 8 * LOOK_BACK:
                 break
             eighths, horizons, eighth = eighths + (own != eighth), horizons + (own // 8 != eighth // 8), own

@@ -137,6 +137,8 @@ class Predictor:
         histories = data.histories(self.model.schema, settings.get("as_of"))
         if histories.left_out:
             warnings.warn(f"Left out: {'; '.join(counted(histories.left_out))}.", stacklevel=3)
+        if histories.caution:
+            warnings.warn(f"With so few entities, {histories.caution}.", stacklevel=3)
         return histories
 
     def _typed(self, rows: pd.DataFrame, events: Table, settings: dict[str, Any]) -> pd.DataFrame:

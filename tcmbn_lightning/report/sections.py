@@ -53,7 +53,7 @@ def event_report(
     ]
     sections += [Section("Any event within the horizon", table=own) for own in active]
     sections += [_gains(found, gains)] if gains else []
-    sections.append(Section("The paper's scores", table=scores))
+    sections.append(Section("The paper's scores", "NLL is of whole sets, and log loss of each label.", table=scores))
     sections += [Section("Time to the next event", "The error of the predicted median.", table=own) for own in times]
     if len(history := pd.DataFrame(run.history)) > 1:
         curves = drawn(partial(_draw_history, history, metrics), 10, 2.8)
@@ -76,7 +76,7 @@ def event_report(
 def _right_suggestions(found: Comparison, name: str) -> pd.DataFrame:
     kinds = {"hits": "any labels", "new_hits": "only new ones", "repeat_hits": "only repeats"}
     table = pd.DataFrame(found.scores).T[list(kinds)].rename(index={MODEL: name} | RIVALS, columns=kinds)
-    return table.reset_index(names=f"right, of {found.suggestions} suggested")
+    return table.reset_index(names=f"came true, of {found.suggestions} suggested")
 
 
 def _gains(found: Comparison, gains: dict[str, Gain]) -> Section:

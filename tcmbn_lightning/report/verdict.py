@@ -12,7 +12,12 @@ from streamkit.report.resampling import resampled_sums, units_of
 from tcmbn_lightning.evaluation.comparison import MODEL, Comparison
 from tcmbn_lightning.evaluation.rivals import RIVALS
 
-TOPICS = {"hits": "its top suggestions", "log_loss": "its chances", "auc": "AUC", "active_log_loss": "who comes back"}
+TOPICS = {
+    "hits": "its top suggestions",
+    "log_loss": "its probabilities",
+    "auc": "AUC",
+    "active_log_loss": "who comes back",
+}
 # Expecting this many times too many labels, or too few, counts against a model whatever its rivals do.
 MISCALIBRATED = 1.25
 

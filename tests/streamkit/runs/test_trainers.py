@@ -109,4 +109,5 @@ def test_pythons_fit_takes_the_trainers_settings_and_otherwise_leaves_no_files(l
 
 def test_a_runs_best_checkpoint_has_its_scores(fit):
     run = fit()
-    assert tcmbn_lightning.load(run.folder / "best.ckpt").scores == pytest.approx(run.scores, rel=1e-6)
+    expected = run.scores | {name: own for name, own in run.metrics.items() if name.startswith("compared/")}
+    assert tcmbn_lightning.load(run.folder / "best.ckpt").scores == pytest.approx(expected, rel=1e-6)

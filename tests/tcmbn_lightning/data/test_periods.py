@@ -91,6 +91,40 @@ def test_a_horizon_or_a_moment_that_cannot_work_is_refused(settings, message):
         loaded_file(leavers(), "fit", **settings)
 
 
+@pytest.mark.parametrize("end", ["2024-03-31", "2024-04-30", "2024-05-31", "2024-06-30"])
+@pytest.mark.parametrize(("horizon", "months"), [("1mo", 1), ("30d", 1), ("4w", 1), ("3mo", 3)])
+@pytest.mark.parametrize("day", ["start_time", "end_time"])
+def test_a_horizon_of_months_holds_so_many_whatever_their_lengths(end, horizon, months, day):
+    times = getattr(pd.period_range(end=end, periods=30, freq="M"), day).normalize()
+    data = loaded_file(pd.DataFrame({"entity": 1, "time": times, "label": "rent"}), "fit", horizon=horizon)
+    for split in Split:
+        examples = data.dataset.examples(split)
+        assert set(examples.until - examples.latest) == {months}
+        assert set(examples.as_of) <= set(data.events.times)
+    assert examples.until.tolist() == [29]
+
+
+@pytest.mark.parametrize("late", [["2024-09-01"], ["2025-07-01", "2099-12-31"]])
+@pytest.mark.parametrize("horizon", [None, "2w"])
+def test_a_few_events_long_after_the_others_are_left_out(late, horizon):
+    strays = pd.DataFrame({"entity": 1, "time": pd.to_datetime(late), "label": "tea"})
+    clean, typed = (loaded_file(own, horizon=horizon) for own in (leavers(), pd.concat([leavers(), strays])))
+    assert typed.fingerprint() == clean.fingerprint()
+    assert f"{len(late)} events from {late[0]} on, long after all the others" in said(typed)
+
+
+@pytest.mark.parametrize(("end", "test_start"), [("2024-07-14", "2024-07-08"), ("2024-07-16", "2024-07-08")])
+def test_an_unfinished_week_is_no_test(end, test_start):
+    data = loaded_file(leavers().query(f"time <= '{end}'"), horizon="1w", resolution="week")
+    assert f"test from {test_start}" in said(data)
+    assert ("in an unfinished period" in said(data)) == (end == "2024-07-16")
+
+
+def test_an_empty_validation_period_is_named():
+    with pytest.raises(UserError, match=f"no event from 2024-06-21 to 2024-07-05 .* {SPAN}"):
+        loaded_file(leavers().query("not '2024-06-20' < time < '2024-07-06'"), "fit", horizon=14)
+
+
 def test_plain_numbers_take_a_plain_horizon():
     assert loaded_file(small_table(), "fit", horizon=5, as_of=30).has_examples(Split.TEST)
     with pytest.raises(UserError, match=r"Give --data\.horizon as a number"):

@@ -17,6 +17,7 @@ from tests.helpers import all_sets, leavers
 TODAY = pd.Timestamp("2024-07-01")
 ORDERS = leavers(3000, days=400)
 PAST, FUTURE = ORDERS[ORDERS.time < TODAY], ORDERS[ORDERS.time >= TODAY]
+pytestmark = pytest.mark.filterwarnings("ignore:With so few entities")
 either_question = pytest.mark.parametrize("horizon", [None, "14d"])
 
 
@@ -32,7 +33,13 @@ def waits(entities):
 
 @pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize(
-    ("horizon", "settings"), [(None, {}), ("14d", {}), ("14d", {"max_labels": 5, "max_entities": 100})]
+    ("horizon", "settings"),
+    [
+        (None, {}),
+        ("14d", {"max_labels": 5, "max_entities": 100}),
+        (None, {"resolution": "5d"}),
+        ("1mo", {"resolution": "2w"}),
+    ],
 )
 def test_nothing_moves_when_everything_from_the_moment_on_is_changed(horizon, settings):
     frame, rng = leavers(200, days=220), np.random.default_rng(0)
@@ -44,6 +51,22 @@ def test_nothing_moves_when_everything_from_the_moment_on_is_changed(horizon, se
         for own in (frame, pd.concat([frame[frame.time < TODAY], later]))
     )
     pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+def test_a_moment_within_a_period_ignores_that_periods_later_rows():
+    moment = pd.Timestamp("2024-06-05")
+    whole, cut = (
+        trained("14d").predict(own, as_of=moment, resolution="month") for own in (PAST, PAST[PAST.time < moment])
+    )
+    pd.testing.assert_frame_equal(whole, cut)
+
+
+def test_the_default_today_passes_over_a_mistyped_year_and_warns_of_one_customers():
+    typed = pd.concat([PAST, PAST[:1].assign(time=pd.Timestamp("2042-06-01"))])
+    with pytest.warns(UserWarning, match="1 events from 2042-06-01 on"):
+        pd.testing.assert_frame_equal(trained("14d").predict(typed), trained("14d").predict(PAST))
+    with pytest.warns(UserWarning, match="today is taken as 2024-01-"):
+        trained("14d").predict(PAST.nsmallest(1, "time"))
 
 
 @either_question

@@ -76,12 +76,12 @@ def test_the_interval_is_that_of_drawing_entities_again():
     [
         (
             lambda ours, theirs: (ours, theirs),
-            "Ours beats the simple rivals on its top suggestions, its chances and AUC",
+            "Ours beats the simple rivals on its top suggestions, its prob.* AUC",
         ),
-        (lambda ours, theirs: (theirs, ours), "Ours is behind the simple rivals on its top suggestions, its chances"),
+        (lambda ours, theirs: (theirs, ours), "Ours is behind the simple rivals on its top suggestions, its prob"),
         (
             lambda ours, theirs: (ours / 4, theirs),
-            "Mixed: .* suggestions and AUC, and behind on its chances and calibr",
+            "Mixed: .* suggestions and AUC, and behind on its prob.* calibr",
         ),
         (lambda ours, theirs: (ours, ours), "Ours cannot be told apart"),
     ],

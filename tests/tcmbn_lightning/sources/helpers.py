@@ -8,11 +8,16 @@ def days(dates):
 
 
 def assert_holds(data, rows):
-    """The DataModule has the counts and the rows of this frame of entity, time and label."""
+    """The DataModule has the counts and the rows of this frame of entity, time and label.
+
+    Without a shared clock, it lacks the entities of one event.
+    """
+    labels = rows.label.nunique()
+    rows = rows if data.schema.clock else rows[rows.groupby("entity").time.transform("nunique") > 1]
     assert data.counts() == {
         "data/sequences": rows.entity.nunique(),
         "data/events": len(rows.groupby(["entity", "time"])),
-        "data/labels": rows.label.nunique(),
+        "data/labels": labels,
     }
     expected = zip(rows.entity.astype(str), rows.time * 86_400, rows.label, strict=True)
     found = {(entity, round(time * 86_400), label) for entity, time, label in as_rows(data)}

@@ -54,7 +54,7 @@ def test_the_installed_edition_equals_a_reading_by_pandas():
     rows = {"entity": lines.household_id, "time": days(lines.transaction_timestamp) // 1, "label": lines.department}
     data = loaded_dunnhumby(None)
     assert_holds(data, most_frequent(pd.DataFrame(rows).fillna("UNKNOWN").drop_duplicates(), 24))
-    assert (data.edition, *data.counts().values()) == ("dunnhumby-one-year", 2435, 126_790, 24)
+    assert (data.edition, *data.counts().values()) == ("dunnhumby-one-year", 2469, 126_824, 24)
 
 
 def test_the_real_two_year_files_equal_a_reading_by_pandas(real_data):
