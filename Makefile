@@ -28,11 +28,11 @@ data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='de
 test: setup  ## Run ruff, mypy, import-linter and pytest; tests on real data need TCMBN_DATA
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+	$(BIN)/mypy & types=$$!; \
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' && wait $$types
 
-test-slow: setup  ## Run the few tests that compile from nothing or tune at length
+test-slow: setup  ## Run the few tests that compile from nothing or train at length
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 format: setup  ## Format the code and apply ruff's fixes

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from streamkit.command import run
+from streamkit.command import COLLECTION_THRESHOLD, run
 from tests.helpers import small_table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -17,6 +18,12 @@ torch.set_num_threads(1)
 threadpool_limits(1)
 
 DATA = Path(os.environ["TCMBN_DATA"]).resolve() if os.environ.get("TCMBN_DATA") else None
+
+
+def pytest_collection_finish():
+    """As in the command: the collector would walk the imports' objects again and again."""
+    gc.set_threshold(COLLECTION_THRESHOLD)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ def test_each_config_reads_its_split_and_the_baseline_has_its_known_score(lightn
     assert (metrics["baseline/auc"], metrics["baseline/f1"]) == pytest.approx((auc, f1), abs=5e-4)
 
 
+@pytest.mark.slow
 def test_tcmbn_learns_the_real_aave_log(lightning, real_data, monkeypatch):
     monkeypatch.setenv("TCMBN_DATA", str(real_data("defi").parent))
     metrics = lightning("fit", "--config", "conf/tcmbn_defi.yaml", "--trainer.max_epochs", 10).metrics

@@ -12,7 +12,7 @@ from tests.helpers import leavers, loaded_file, quiet_trainer
 
 def test_a_horizons_rivals_and_recalls_equal_plain_counts():
     frame, model = leavers(), TCMBNPlus()
-    quiet_trainer(max_epochs=1).fit(model, data := loaded_file(frame, horizon=14, as_of="2024-06-20"))
+    quiet_trainer(max_epochs=1).fit(model, data := loaded_file(frame, horizon=14, as_of="2024-06-20", batch_size=None))
     found, ago = compare(model, data, Split.TEST), (pd.Timestamp("2024-06-20") - frame.time).dt.days
     ids = data.events.entities[found.entities].astype(int)
 

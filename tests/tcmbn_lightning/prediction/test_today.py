@@ -47,7 +47,7 @@ def test_nothing_moves_when_everything_from_the_moment_on_is_changed(horizon, se
     later = later.assign(entity=rng.integers(400, size=900), label=rng.choice(["tea", "ale", "milk"], 900))
     later["time"] = TODAY + pd.to_timedelta(rng.integers(0, 2000, 900), "h")
     first, second = (
-        fit(own, max_epochs=2, verbose=False, horizon=horizon, as_of=TODAY, **settings).predict(frame, as_of=TODAY)
+        fit(own, max_epochs=1, verbose=False, horizon=horizon, as_of=TODAY, **settings).predict(frame, as_of=TODAY)
         for own in (frame, pd.concat([frame[frame.time < TODAY], later]))
     )
     pd.testing.assert_frame_equal(first, second, check_exact=True)
@@ -162,7 +162,7 @@ def test_a_horizons_answers_equal_enumeration():
 def test_a_back_test_scores_its_best_model_and_leaves_a_final_one(lightning):
     frame = leavers(400, days=220)
     frame.to_csv("orders.csv")
-    asked = "--data.path=orders.csv", "--data.horizon=2w", "--data.as_of=2024-07-01", "--trainer.max_epochs=2"
+    asked = "--data.path=orders.csv", "--data.horizon=2w", "--data.as_of=2024-07-01", "--trainer.max_epochs=1"
     run = lightning("fit", "--config=events", *asked, "--report=true")
     assert str(run.folder / "final.ckpt") in run.out
     for words in ("Who comes back", "What the suggestions find", "Bundles", "entities back"):
