@@ -38,7 +38,7 @@ def lightning(*arguments: object) -> dict[str, float]:
 def fit(config: str, table: Path, *options: str) -> dict[str, Any]:
     """Those figures, and the run's `metrics.json`."""
     with tempfile.TemporaryDirectory() as root:
-        here = "--report=false", "--trainer.accelerator", "cpu", "--trainer.default_root_dir", root
+        here = "--report=false", "--final=false", "--trainer.accelerator", "cpu", "--trainer.default_root_dir", root
         figures = lightning("fit", "--config", config, "--data.path", table, *here, *options)
         (metrics,) = Path(root).glob("*/metrics.json")
         return json.loads(metrics.read_text()) | figures
