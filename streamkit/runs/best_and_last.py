@@ -3,7 +3,6 @@
 import math
 import shutil
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,8 +15,7 @@ from torch.serialization import get_unsafe_globals_in_checkpoint
 from streamkit.errors import UserError
 from streamkit.runs.progress import show
 from streamkit.runs.run_folder import RunFolder
-from streamkit.storage.archives import read_archive, write_archive
-from streamkit.storage.checkpoints import read_checkpoint
+from streamkit.storage.archives import read_archive
 from streamkit.storage.files import replacing
 
 SECONDS_BETWEEN_SAVES = 60
@@ -89,11 +87,6 @@ class BestAndLast(Checkpoint):
     def save_as_best(self, trainer: Trainer) -> None:
         """For a fit that ended before any validation."""
         self._write(trainer, self.best_model_path)
-
-    def add_to_best(self, trainer: Trainer, results: Mapping[str, Any]) -> None:
-        """What is known of the best weights only once the fit has ended."""
-        if trainer.is_global_zero:
-            write_archive(path := Path(self.best_model_path), read_checkpoint(path) | dict(results))
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self._best_score, "best_step": self._best_step, "best_epoch": self.best_epoch}

@@ -102,7 +102,7 @@ class Pipeline:
             self._score("test", None)
         self._compare()
         if self._keeps_best:
-            self.checkpoints.add_to_best(self.trainer, self._results())
+            self._add_results(Path(self.checkpoints.best_model_path))
 
     def fit_final(self) -> Path | None:
         """After `finish`, which needs the weights that were scored: go on from them, and write `final.ckpt`."""
@@ -114,8 +114,7 @@ class Pipeline:
         with self._running():
             trainer.fit(self.model.train(), datamodule=self.data)
         trainer.save_checkpoint(path, weights_only=True)
-        if trainer.is_global_zero:
-            write_archive(path, read_checkpoint(path) | self._results())
+        self._add_results(path)
         return path
 
     def score_checkpoint(self) -> None:
@@ -148,9 +147,12 @@ class Pipeline:
         if self.trainer.is_global_zero:
             self.metrics |= self.task.compare(self._last_split)
 
-    def _results(self) -> dict[str, Any]:
-        scores = {name: score for name, score in self.metrics.items() if name.startswith(SCORES)}
-        return {"scores": scores, "history": self.run.history, **self.task.chosen()}
+    def _add_results(self, path: Path) -> None:
+        """What is known of the best weights only once the fit has ended."""
+        if self.trainer.is_global_zero:
+            scores = {name: score for name, score in self.metrics.items() if name.startswith(SCORES)}
+            results = {"scores": scores, "history": self.run.history, **self.task.chosen()}
+            write_archive(path, read_checkpoint(path) | results)
 
     def _description(self) -> list[str]:
         return [*self.data.describe(), *(f"  {note}" for note in self.task.notes)]

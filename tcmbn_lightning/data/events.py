@@ -56,10 +56,14 @@ class Events:
     def multi_hot(self, events: Indices, labels: int) -> Floats32:
         return self.label_counts(events, events, labels).toarray()
 
+    def labels_in(self, firsts: Indices, lasts: Indices) -> tuple[Indices, NDArray[np.int32]]:
+        """How many labels each run of events holds, and those labels end to end."""
+        sizes = self.label_starts[lasts + 1] - (starts := self.label_starts[firsts])
+        return sizes, self.label_ids[ranges(starts, sizes)]
+
     def label_counts(self, firsts: Indices, lasts: Indices, labels: int) -> csr_array:
         """[runs, labels]: how many of each run of events hold each label."""
-        sizes = self.label_starts[lasts + 1] - (starts := self.label_starts[firsts])
-        held = self.label_ids[ranges(starts, sizes)]
+        sizes, held = self.labels_in(firsts, lasts)
         counts = csr_array((np.ones(len(held), np.float32), held, offsets_of(sizes)), (len(sizes), labels))
         counts.sum_duplicates()
         return counts

@@ -98,12 +98,9 @@ class Batches:
 
     def in_order(self, as_mixtures: bool = False) -> Iterator[tuple[Examples, Batch]]:
         """All the examples, in large batches; or smaller ones, where each will have a row for every component."""
-        for chosen in self.in_chunks(MIXTURE_CELLS // self._labels + 1 if as_mixtures else None):
+        most = min(MIXTURE_CELLS // self._labels + 1, self.most_rows) if as_mixtures else self.most_rows
+        for chosen in np.split(np.arange(len(self.sizes)), cuts_of(self.sizes, most)[1:]):
             yield self.examples_in(chosen), self.of(chosen)
-
-    def in_chunks(self, rows: int | None = None) -> list[Indices]:
-        most = min(rows or self.most_rows, self.most_rows)
-        return np.split(np.arange(len(self.sizes)), cuts_of(self.sizes, most)[1:])
 
     def examples_in(self, chosen: Indices) -> Examples:
         return self.examples.take(ranges(self.windows.bounds[chosen], self._example_counts[chosen]))
@@ -150,9 +147,7 @@ class Batches:
 
     def _label_sets(self, firsts: Indices, lasts: Indices) -> Sparse:
         """A row for each run of events, with the labels that they hold."""
-        starts = self.events.label_starts[firsts]
-        sizes = self.events.label_starts[lasts + 1] - starts
-        labels = self.events.label_ids[ranges(starts, sizes)]
+        sizes, labels = self.events.labels_in(firsts, lasts)
         return self._sparse(sizes, labels, np.ones(len(labels), np.float32))
 
     def _sparse(self, sizes: Indices, labels: np.ndarray, values: np.ndarray) -> Sparse:
