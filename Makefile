@@ -15,7 +15,7 @@ setup: .venv/.installed  ## Create .venv, install the project in it, and compile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -c 'import tcmbn_lightning; tcmbn_lightning.lssa([[1]], 1)' & events=$$!; \
-	$(BIN)/python -c 'from sftl_lightning.inference.warm_up import compile_loops; compile_loops()' && \
+	$(BIN)/python -c 'from sftl_lightning.stream.warm_up import compile_loops; compile_loops()' && \
 	$(BIN)/python -c 'import cvxpy, networkx, streamkit.sweeps.sweep, matplotlib.figure, scipy.cluster.hierarchy' && wait $$events
 	@touch $@
 

@@ -20,7 +20,7 @@ from streamkit.errors import UserError
 SHAPE, ENTRIES_A_TIME, PIECE = {"user": 100_000, "place": 50, "channel": 10}, 500, 250_000
 TIMED_COMPILE = """
 import time
-from sftl_lightning.inference.warm_up import compile_loops
+from sftl_lightning.stream.warm_up import compile_loops
 started = time.perf_counter()
 compile_loops()
 print(time.perf_counter() - started)"""

@@ -9,6 +9,7 @@ trainer:
 model:
   class_path: sftl_lightning.SFTL
   init_args:
+    own_part: false  # the slides' model
     form: cp
     rank: 1
     kernel: matern52

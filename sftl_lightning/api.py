@@ -2,20 +2,26 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.sorted_entries import fingerprint_of
+from sftl_lightning.inference.observation import ANSWER_COLUMNS, Answers
 from sftl_lightning.inference.settings import Settings
+from sftl_lightning.report.series_picture import chosen_series, draw_series
 from sftl_lightning.stream.decomposition import HISTORY_FULL, Decomposition
 from sftl_lightning.stream.entries import Entries, TensorColumns, object_name
+from sftl_lightning.stream.leaps import refuse_leap
 from sftl_lightning.stream.limits import check_new_stream
+from sftl_lightning.stream.repeats import LATE
+from sftl_lightning.stream.schedules import answer_frames, schedule
+from sftl_lightning.stream.storing import restored, stored
 from sftl_lightning.stream.undo import all_or_nothing
 from sftl_lightning.tuning.start import TOO_FEW, new_stream
 from streamkit.errors import UserError
@@ -25,7 +31,10 @@ from streamkit.tables.read import column_names, column_positions
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN, read_times, shown_times
 
-KEPT = "rows_skipped", "rows_repeated", "_last_frame", "_exact_time"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+KEPT = "rows_skipped", "rows_repeated", "rows_late", "_last_frame", "_exact_time"
 
 
 class TensorStream:
@@ -34,7 +43,7 @@ class TensorStream:
     The first frame also decides every setting that is left open, so give it a typical stretch of the stream.
 
     Args:
-        modes: The columns that name an entry's objects, two or more.
+        modes: The columns that name an entry's objects.
         time: The column of dates or numbers.
         value: The column of values.
         time_format: How times are spelled, or 'number'. Needed only where that is unclear.
@@ -60,6 +69,8 @@ class TensorStream:
         """How many rows given to `update` had an empty value, time or object."""
         self.rows_repeated = 0
         """How many had been learned before, and were not learned again."""
+        self.rows_late = 0
+        """How many were older than the stream's time, and were skipped."""
         self._last_frame = ""
         self._exact_time = ""
 
@@ -79,23 +90,32 @@ class TensorStream:
         """RMSE, MAE and the coverage of 90% intervals, of every entry so far before it was learned."""
         return self._state.online.scores() if self._state else {}
 
-    def update(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Learn rows in any order, none older than `time`. A frame that is refused changes nothing.
+    def update(self, frame: pd.DataFrame, allow_leap: bool = False) -> pd.DataFrame:
+        """Learn rows in any order. A frame that is refused changes nothing.
 
-        Rows already learned at `time`, and a frame that is given twice in a row, are not learned again.
+        Rows already learned at `time`, and a frame that is given twice in a row, are not learned again. Older rows
+        are skipped, with a warning.
+
+        Args:
+            allow_leap: Accept a pause longer than the stream has run, which is otherwise taken for a wrong clock.
 
         Returns:
-            The frame with each row's `mean` and `std` before it was learned, and `anomaly`: its error in those `std`.
+            The frame with each row's answer before it was learned, and `anomaly`: its error in standard deviations.
         """
         entries, _ = frame_entries(frame, self._columns, self._time_format, with_value=True)
-        _check_free(frame, "mean", "std", "anomaly")
+        _check_free(frame, *ANSWER_COLUMNS, "anomaly")
+        if self._state:
+            self._state.check(entries, to_learn=True)
+        if not allow_leap:
+            refuse_leap(self._state, [entries], len(entries), "allow_leap=True")
         state, checksum = self._state or self._begin(entries), fingerprint_of(entries.names, [entries.records])
         if checksum == self._last_frame:
             self.rows_repeated += len(entries)
-            return frame.assign(mean=np.nan, std=np.nan, anomaly=np.nan)
-        state.check(entries, to_learn=True)
-        repeated, time_before = state.latest.repeats(entries), state.latest.time
-        passing = ~(repeated | state.latest.passed(entries))
+            return frame.assign(**dict.fromkeys([*ANSWER_COLUMNS, "anomaly"], np.nan))
+        repeated, late, time_before = state.latest.repeats(entries), state.latest.late(entries), state.latest.time
+        if late_count := int((late & (entries.records["split"] == Split.TRAIN)).sum()):
+            warnings.warn(f"{late_count:,} {LATE}. `rows_late` counts them.", stacklevel=2)
+        passing = ~(repeated | late)
         with all_or_nothing(state, entries := entries[passing]):
             if not state.has_room(entries, len(entries), [entries]):
                 warnings.warn(HISTORY_FULL, stacklevel=2)
@@ -104,18 +124,52 @@ class TensorStream:
         self._state, self._last_frame = state, checksum if len(entries) else self._last_frame
         self.rows_skipped += len(frame) - len(passing)
         self.rows_repeated += int(repeated.sum())
+        self.rows_late += late_count
         self._note_exact_time(frame, entries.of_split(Split.TRAIN), time_before)
         if state.time_unit == AS_GIVEN:
             self._time_format = "number"
-        return _with(frame, entries, mean=answers.means, std=answers.stds, anomaly=answers.anomalies(entries.values))
+        return _with(frame, entries, answers, anomaly=answers.anomalies(entries.values))
 
     def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The frame with the `mean` and `std` of each row's value, noise included, given everything learned."""
+        """The frame with each value's `mean`, its `std` with noise, and its 90% interval, `lower` to `upper`."""
         state = self._begun
         entries, _ = frame_entries(frame, self._columns, self._time_format, with_value=False)
-        _check_free(frame, "mean", "std")
-        answers = state.predict(entries)
-        return _with(frame, entries, mean=answers.means, std=answers.stds)
+        _check_free(frame, *ANSWER_COLUMNS)
+        return _with(frame, entries, state.predict(entries))
+
+    def forecast(self, horizon: Any, grid: Any = None) -> pd.DataFrame:
+        """Every series' answers for so long after `time`, such as "24h", at its usual step or at `grid`."""
+        return pd.concat(answer_frames(self._begun, schedule(self._begun, horizon, grid)), ignore_index=True)
+
+    def fill(self, grid: Any) -> pd.DataFrame:
+        """Every series' answers over the stream's past, at a step such as "1h"."""
+        return self.forecast(None, grid)
+
+    def alarms(self) -> pd.DataFrame:
+        """Each spike, shift or stuck value so far. Every series' strongest comes before any one's second."""
+        return self._begun.episodes()
+
+    def plot(
+        self,
+        frame: pd.DataFrame | None = None,
+        horizon: Any = None,
+        *,
+        path: str | os.PathLike | None = None,
+        only: Mapping[str, Any] | None = None,
+    ) -> Figure:
+        """Draw up to twelve series with their bands, their alarms and a forecast.
+
+        Args:
+            frame: Readings to draw as dots, since the stream keeps none.
+            horizon: How far ahead. By default a cycle or 24 steps. Four times as much of the past is drawn.
+            path: A file to save it in.
+            only: The objects to draw, as in {"site": "north", "sensor": ["wind", "rain"]}.
+        """
+        state = self._begun
+        readings = None if frame is None else frame_entries(frame, self._columns, self._time_format, with_value=True)[0]
+        if readings:
+            state.check(readings, to_learn=True)
+        return draw_series(state, chosen_series(state, only or {}), horizon, lambda _: readings, path)
 
     def factors(self, mode: str, times: Any, objects: Iterable[Any] | None = None) -> pd.DataFrame:
         """Trajectories of a mode's objects, by default all, with a row for each object, time and component."""
@@ -123,8 +177,10 @@ class TensorStream:
         numbers, unit = read_times(asked, self._time_format)
         if unit != state.time_unit or np.isnan(numbers).any():
             raise UserError(f"Give times as the stream has them, such as {self.time}.")
-        names = state.names(mode) if objects is None else np.array([object_name(name) for name in objects], object)
-        means, stds = state.factors(mode, names, numbers)
+        names = (
+            state.factors.names(mode) if objects is None else np.array([object_name(name) for name in objects], object)
+        )
+        means, stds = state.factors.trajectories(mode, names, numbers)
         rows = pd.MultiIndex.from_product([names, asked, range(means.shape[2])], names=["object", "time", "component"])
         return pd.DataFrame({"mean": means.ravel(), "std": stds.ravel()}, rows).reset_index()
 
@@ -140,15 +196,15 @@ class TensorStream:
             },
         }
         kept = {name.lstrip("_"): getattr(self, name) for name in KEPT}
-        write_without_trainer(Path(path), settings, stream=self._begun.state_dict(), **kept)
+        write_without_trainer(Path(path), settings, stream=stored(self._begun), **kept)
 
     @classmethod
-    def load(cls, path: str | os.PathLike) -> "TensorStream":
+    def load(cls, path: str | os.PathLike) -> TensorStream:
         """Open a saved stream or a run's checkpoint, without running anything in it."""
         checkpoint = read_checkpoint(Path(path))
         if "stream" not in checkpoint:
             raise UserError(f"{path} holds a {checkpoint['settings']['model']['class_path']}, not a tensor stream.")
-        state, settings = Decomposition.from_state_dict(checkpoint["stream"]), checkpoint["settings"]
+        state, settings = restored(checkpoint["stream"]), checkpoint["settings"]
         reading = {**asdict(state.columns), "time_format": settings["data"]["init_args"]["time_format"]}
         stream = cls(**reading, seed=settings["seed_everything"], **settings["model"]["init_args"])
         stream._state = state
@@ -184,8 +240,9 @@ def _check_free(frame: pd.DataFrame, *names: str) -> None:
         raise UserError(f"The frame has a column {taken[0]!r}, which the answer would overwrite. Rename or drop it.")
 
 
-def _with(frame: pd.DataFrame, entries: Entries, **columns: np.ndarray) -> pd.DataFrame:
+def _with(frame: pd.DataFrame, entries: Entries, answers: Answers, **more: np.ndarray) -> pd.DataFrame:
     """The frame with more columns, which are NaN in the rows that are not among the entries."""
+    columns = dict(zip(ANSWER_COLUMNS, answers, strict=True)) | more
     added = np.full((len(columns), len(frame)), np.nan)
     added[:, entries.records["row"]] = list(columns.values())
-    return frame.assign(**dict(zip(columns, added, strict=True)))
+    return pd.concat([frame, pd.DataFrame(added.T, frame.index, list(columns))], axis=1)

@@ -41,7 +41,9 @@ def start_tracking(trainer: Trainer, config: str) -> None:
 def finish_tracking(trainer: Trainer, metrics: Mapping[str, Any]) -> None:
     for logger in trainer.loggers:
         if isinstance(logger, WandbLogger) and trainer.is_global_zero:
-            logger.experiment.summary.update({name: value for name, value in metrics.items() if name != "data"})
+            # A list holds the user's own names.
+            figures = {name: own for name, own in metrics.items() if name != "data" and not isinstance(own, list)}
+            logger.experiment.summary.update(figures)
             logger.experiment.finish()
 
 

@@ -144,13 +144,15 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         return histories
 
     def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
+        if given := [name for name in ("horizon", "grid") if options[name] is not None]:
+            raise UserError(f"--{given[0]} is for tensors. An event model keeps the --data.horizon of its fit.")
         rows = Rows(options["top_k"], options["only"], bool(options["explain"]), flag="--")
         readings = checkpoint["settings"]["data"]["init_args"], self.data.hparams
         for columns in dict.fromkeys(map(named_columns, readings)):
             require_no_data(output, columns, ["probability", "predicted"])
         # The moment of a back-test is not that of every later prediction, unless it is given anew.
-        given = None if self.data.reading.as_of == readings[0].get("as_of") else self.data.reading.as_of
-        return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or given), output, rows)
+        as_of = None if self.data.reading.as_of == readings[0].get("as_of") else self.data.reading.as_of
+        return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or as_of), output, rows)
 
     def chosen(self) -> dict[str, Any]:
         return {"thresholds": {"model": self.model.threshold, "baseline": self.model.baseline_threshold}}

@@ -13,7 +13,7 @@ commands:
   fit: [streamkit.cli.subcommands:fit, "Train a model, then score its best checkpoint on the test split"]
   validate: [streamkit.cli.subcommands:validate, Score a checkpoint on the validation split]
   test: [streamkit.cli.subcommands:test, Score a checkpoint on the test split]
-  predict: [streamkit.cli.subcommands:predict, "Write each entity's next event or horizon, or a tensor's answers to queries"]
+  predict: [streamkit.cli.subcommands:predict, "Write each entity's next event or horizon, or a tensor's forecasts and fills"]
   graph: [tcmbn_lightning.graph_command:graph, Draw which labels go together]
   sweep: [streamkit.sweeps.sweep:sweep, "Run a W&B sweep file on this machine, with no account"]
   reproduce: [tcmbn_lightning.experiments.reproduce:reproduce, Run one of the TCMBN paper's tables]
@@ -25,6 +25,8 @@ predict_options:
   as_of: [builtins:str, "For events: today's date. Rows from then on are ignored. By default, just after the last row."]
   only: [builtins:str, "For events: new, for labels that the entity has never had, or repeat."]
   explain: [builtins:bool, "For events: add a reason to each row."]
+  horizon: [builtins:str, "For tensors: forecast every series this far ahead, such as 24h, at its usual step."]
+  grid: [builtins:str, "For tensors: fill every series' past at this step, such as 1h. With --horizon, the forecast's step."]
 
 examples:
   - lightning download defi
@@ -36,4 +38,5 @@ examples:
   - lightning graph --ckpt_path runs/RUN/best.ckpt --positions '[1, 101]' --output graphs
   - lightning sweep --config sweeps/lambda_components
   - lightning fit --config tensor --data.path readings.csv --data.modes '[site, sensor]'
+  - lightning predict --ckpt_path runs/RUN/best.ckpt --horizon 24h --output tomorrow.csv
   - lightning predict --ckpt_path runs/RUN/best.ckpt --data.path queries.csv --output answers.csv

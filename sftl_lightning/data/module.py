@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from sftl_lightning.data import simulation
@@ -25,6 +26,8 @@ from streamkit.tables.times import AS_GIVEN, shown_times
 
 # Every scoring step replays the history of the objects in it, so these are few and large.
 SCORED_AT_ONCE = 2**19
+# The back-test starts from so many points in this last share of the entries.
+ORIGINS, TESTED_SHARE = 24, 0.2
 
 
 class Batch(NamedTuple):
@@ -36,8 +39,8 @@ class Batch(NamedTuple):
 class Loader:
     """Chunks of whole timestamps, in time order."""
 
-    def __init__(self, entries: SortedEntries, start: int, size: int) -> None:
-        self._entries, self._spans = entries, list(entries.spans(start, size)) or [(start, start)]
+    def __init__(self, entries: SortedEntries, start: int, size: int, cuts: Sequence[int] = ()) -> None:
+        self._entries, self._spans = entries, list(entries.spans(start, size, cuts)) or [(start, start)]
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -51,13 +54,14 @@ class TensorData(StreamData):
 
     Args:
         path: The table (CSV, Parquet or JSON Lines), or a .npy file in the layout of SFTL's authors.
-        modes: The columns that name an entry's objects, two or more, as in [site, sensor].
+        modes: The columns that name an entry's objects, as in [site, sensor].
         time: The column of dates or numbers.
         value: The column of values.
         time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
         name: What to read without a path: a published set under $TCMBN_DATA/tensors, or the slides' simulation.
         fold: Which of a .npy file's folds, or which draw of the simulation.
         chunk_size: Entries in a training step, rounded up to whole timestamps. It does not change the result.
+        allow_leap: Accept a pause longer than the stream has run, which is otherwise taken for a wrong clock.
     """
 
     def __init__(
@@ -70,6 +74,7 @@ class TensorData(StreamData):
         name: Literal["server", "beijing2", "beijing3", "fitrecord", "simulation"] | None = None,
         fold: int = 0,
         chunk_size: int = 32_768,
+        allow_leap: bool = False,
     ) -> None:
         super().__init__()
         require(fold >= 0, "--data.fold", fold, "0 or more")
@@ -88,6 +93,13 @@ class TensorData(StreamData):
     def columns(self) -> TensorColumns:
         return self._columns(list(self.entries.names))
 
+    @cached_property
+    def origins(self) -> list[int]:
+        """How many entries lie before each. Their spacing is uneven, so that it cannot match a cycle."""
+        steps = np.arange(ORIGINS) + np.arange(ORIGINS) * 0.618 % 1
+        places = len(self.entries) * (1 - TESTED_SHARE + TESTED_SHARE * steps / ORIGINS)
+        return sorted({self.entries.timestamp_end(int(place)) for place in places} - {len(self.entries)})
+
     @property
     def edition(self) -> str:
         if path := self.hparams["path"]:
@@ -96,7 +108,10 @@ class TensorData(StreamData):
 
     def settled(self) -> dict[str, Any]:
         # So that a later file's numbers are never taken for dates.
-        return {"modes": self.columns.modes} | ({"time_format": "number"} if self.entries.time_unit == AS_GIVEN else {})
+        # And a leap is allowed for one file alone.
+        return {"modes": self.columns.modes, "allow_leap": False} | (
+            {"time_format": "number"} if self.entries.time_unit == AS_GIVEN else {}
+        )
 
     def setup(self, stage: str) -> None:
         entries, left_out = self._read
@@ -111,7 +126,7 @@ class TensorData(StreamData):
             )
 
     def train_dataloader(self) -> Loader:
-        return Loader(self.entries, self.start, self.hparams["chunk_size"])
+        return Loader(self.entries, self.start, self.hparams["chunk_size"], self.origins)
 
     def val_dataloader(self) -> Loader | list[Batch]:
         # One pass has nothing to choose by validation, so its entries are scored once, afterwards.
@@ -176,9 +191,9 @@ class TensorData(StreamData):
         path = Path(self.hparams["path"] or published_path(name))
         if path.suffix.lower() == ".npy":
             return self._read_frame(read_fold(path, fold), f"{path}, fold {fold}")
-        if len(modes or []) < 2:
+        if not modes:
             raise UserError(
-                f"Name two or more columns of {path} that say what a value is of, as in --data.modes '[site, sensor]'."
+                f"Name the columns of {path} that say what a value is of, as in --data.modes '[site, sensor]'."
             )
         with database(**DATABASE) as db:
             return file_entries(db, path, self._columns(modes), self.hparams["time_format"])

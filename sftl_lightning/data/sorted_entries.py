@@ -4,13 +4,17 @@ import bisect
 import hashlib
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sftl_lightning.stream.entries import Entries, Names, record_type
+from sftl_lightning.stream.entries import Entries, Names, record_type, series_step
+from streamkit.arrays import Indices
 from streamkit.tables.splits import Split
+
+ENTRIES_FOR_A_STEP = 100_000
 
 
 def fingerprint_of(names: dict[str, Names], batches: Iterable[NDArray[np.void]]) -> str:
@@ -52,15 +56,29 @@ class SortedEntries:
         records = np.frombuffer(self._file.read((stop - start) * self._type.itemsize), self._type)
         return Entries(self.names, records, self.time_unit, self.origin)
 
+    def take(self, places: Indices) -> Entries:
+        self._file.flush()
+        return Entries(
+            self.names, np.array(np.memmap(self._file, self._type, "r")[places]), self.time_unit, self.origin
+        )
+
+    @cached_property
+    def step(self) -> float:
+        """Of the series, at the start."""
+        return series_step(self.read(0, min(len(self), ENTRIES_FOR_A_STEP)))
+
+    def place_after(self, time: float) -> int:
+        return bisect.bisect_right(range(len(self)), time, key=self._time)
+
     def timestamp_end(self, entry: int) -> int:
         """The place after the last entry of this one's timestamp."""
-        entry = min(entry, len(self) - 1)
-        return bisect.bisect_right(range(len(self)), self._time(entry), entry, key=self._time)
+        return self.place_after(self._time(min(entry, len(self) - 1)))
 
-    def spans(self, start: int, size: int) -> Iterator[tuple[int, int]]:
-        """Runs of whole timestamps, each of at least `size` entries but the last."""
+    def spans(self, start: int, size: int, cuts: Sequence[int] = ()) -> Iterator[tuple[int, int]]:
+        """Runs of whole timestamps, each of at least `size` entries unless a cut or the end comes first."""
         while start < len(self):
-            yield start, (start := self.timestamp_end(start + size - 1))
+            stops = [self.timestamp_end(start + size - 1), *(cut for cut in cuts if cut > start)]
+            yield start, (start := min(stops))
 
     def _time(self, entry: int) -> float:
         return self.read(entry, entry + 1).records["time"][0]

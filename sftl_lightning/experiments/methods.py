@@ -14,8 +14,8 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from sftl_lightning.api import TensorStream
+from sftl_lightning.inference.observation import ANSWER_COLUMNS, Answers, Normal, observed
 from sftl_lightning.stream.entries import median_gap
-from sftl_lightning.stream.scores import Answers
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 
@@ -25,10 +25,10 @@ KERNELS = (lambda x: np.exp(-x), lambda x: (1 + x) * np.exp(-x))
 
 
 def sftl(train: pd.DataFrame, test: pd.DataFrame, **settings: Any) -> Answers:
-    stream = TensorStream(_modes(train), time_format="number", rank=RANK, **settings)
+    stream = TensorStream(_modes(train), time_format="number", rank=RANK, own_part=False, **settings)
     stream.update(train)
     answers = stream.predict(test)
-    return Answers(answers["mean"].to_numpy(), answers["std"].to_numpy())
+    return Answers(*(answers[name].to_numpy() for name in ANSWER_COLUMNS))
 
 
 def als(train: pd.DataFrame, test: pd.DataFrame, form: str) -> Answers:
@@ -61,7 +61,7 @@ def gp_for_each_series(train: pd.DataFrame, test: pd.DataFrame) -> Answers:
         cross = covariance(times, test.time.to_numpy()[rows])
         weights = np.linalg.solve(covariance(times, times) + np.exp(best.x[3]) * np.eye(len(times)), cross)
         means[rows], variances[rows] = values @ weights, variances[rows] - (cross * weights).sum(axis=0)
-    return Answers(means, np.sqrt(variances))
+    return observed(Normal(means, np.sqrt(variances)))
 
 
 METHODS: dict[str, Callable[[pd.DataFrame, pd.DataFrame], Answers]] = {
@@ -88,13 +88,13 @@ def _als(train: pd.DataFrame, test: pd.DataFrame, form: str, shape: tuple[int, .
 
     counts, sums = (np.bincount(cells(train), own, np.prod(shape)).reshape(shape) for own in (None, train.value))
     options = {"mask": np.minimum(counts, 1.0), "n_iter_max": ITERATIONS, "random_state": 0, "tol": 1e-7}
-    observed = sums / np.maximum(counts, 1)
+    means = sums / np.maximum(counts, 1)
     if form == "cp":
-        whole = tensorly.cp_to_tensor(parafac(observed, RANK, init="random", l2_reg=1e-6, **options))
+        whole = tensorly.cp_to_tensor(parafac(means, RANK, init="random", l2_reg=1e-6, **options))
     else:
         ranks = np.minimum(shape, RANK)
         ranks = np.minimum(ranks, ranks.prod() // ranks).tolist()
-        whole = tensorly.tucker_to_tensor(tucker(observed, ranks, **options))
+        whole = tensorly.tucker_to_tensor(tucker(means, ranks, **options))
     return whole.ravel()[cells(test)]
 
 
@@ -126,4 +126,4 @@ def _modes(frame: pd.DataFrame) -> list[str]:
 
 
 def _without_stds(means: Floats) -> Answers:
-    return Answers(means, np.full(len(means), np.nan))
+    return observed(Normal(means, np.full(len(means), np.nan)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkit.compiling import jit
+from streamkit.compiling import REORDERED, jit
 
 # The loops allocate nothing, so they run without numba's reference counts, which would cost more than the arithmetic.
 compiled_loop = partial(jit, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
@@ -13,6 +13,8 @@ compiled_loop = partial(jit, error_model="numpy", _nrt=False, no_cfunc_wrapper=T
 helper = partial(compiled_loop, no_cpython_wrapper=True, cache=False)
 # A helper is optimised again inside every caller, so one that has a single caller compiles sooner as part of it.
 inlined = partial(helper, inline="always")
+# For long rows, whose sums pay to vectorise.
+vector_helper = partial(helper, **REORDERED)
 
 
 def blanks(*shapes: int | tuple[int, ...], dtype: type = float) -> list[Any]:

@@ -53,7 +53,7 @@ class Slots(NamedTuple):
     row: Floats
 
     @classmethod
-    def of(cls, count: int, entries: int, modes: int, rank: int, size: int, width: int) -> "Slots":
+    def of(cls, count: int, entries: int, modes: int, rank: int, size: int, width: int) -> Slots:
         numbers = blanks(count, modes + 1, (entries, modes), dtype=np.int64)
         each = [(size + 1, size), (rank, size), (rank,), (rank, rank), (rank,), (rank, rank), (width,), (width,)]
         return cls(*numbers, *blanks(entries, *((count, *shape) for shape in each), width))

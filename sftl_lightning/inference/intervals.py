@@ -55,10 +55,9 @@ class Intervals:
 
     def follow(self, chunk: Chunk) -> Floats:
         """Take in a filtered chunk, and return the standard deviation of each of its forecasts."""
-        learned_times = np.maximum.accumulate(np.r_[self.time, np.where(chunk.learned, chunk.times, -np.inf)])
         starts = np.flatnonzero(np.diff(chunk.times, prepend=-np.inf) + (np.diff(chunk.learned, prepend=False) != 0))
         stops = np.append(starts[1:], len(chunk.times))[: len(starts)]
-        widenings = self.widening.at(chunk.times[starts] - learned_times[starts])
+        widenings = self.widening.at(distances_ahead(self.time, chunk.times[starts], chunk.learned[starts]))
         stds, widths = np.sqrt(chunk.variances) * widenings.repeat(stops - starts), np.empty(len(starts))
         errors, width = np.abs(chunk.values - chunk.means), self._timeline.widths[self._length - 1]
         _follow(errors, chunk.learned, stops, width, self._entry_count, stds, widths)
@@ -97,6 +96,12 @@ class Intervals:
             self._length += len(added.times)
         elif len(added.times):
             self._timeline = Timeline(*(column[-1:].copy() for column in added))
+
+
+def distances_ahead(latest: float, times: Floats, learned: Flags) -> Floats:
+    """How far each entry lies past what was learned before it. Of one timestamp, the learned entries come first."""
+    before = np.maximum.accumulate(np.concatenate([[latest], np.where(learned, times, -np.inf)]))
+    return times - np.where(learned, before[times.searchsorted(times)], before[:-1])
 
 
 @compiled_loop()

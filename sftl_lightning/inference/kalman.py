@@ -22,7 +22,7 @@ class Scratch(NamedTuple):
     wide: Floats
 
     @classmethod
-    def of(cls, rank: int, order: int) -> "Scratch":
+    def of(cls, rank: int, order: int) -> Scratch:
         size = rank * (order + 1)
         return cls(*blanks((order, order), size**2, size**2, (rank, rank), (rank, size)))
 

@@ -11,7 +11,16 @@ from sftl_lightning.inference.filtering import Chunk, Rules, Slots, filter_chunk
 from sftl_lightning.inference.forms import cp_form, entry_moments
 from sftl_lightning.inference.kalman import Scratch
 from sftl_lightning.inference.matern import dynamics
-from sftl_lightning.inference.records import COPIED, History, Objects, appended, check_range, like, with_room
+from sftl_lightning.inference.records import (
+    COPIED,
+    History,
+    Objects,
+    appended,
+    check_range,
+    largest_timestamp,
+    like,
+    with_room,
+)
 from sftl_lightning.inference.smoothing import Chain, Queries, smooth
 from streamkit.arrays import Flags, Floats, Indices
 
@@ -65,7 +74,7 @@ class Posterior:
             if self._most_steps and self.step_count + steps > max(len(self.history.times), COPIED * self._most_steps):
                 steps = len(np.unique(times[:, None] + 1j * objects))
             self.history = with_room(self.history, self.step_count, steps, self._most_steps)
-        most = int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))
+        most = largest_timestamp(times)
         slot_count = min(most * self.modes, self.object_count)
         slots = Slots.of(slot_count, most, self.modes, self.rank, self._size, self._width)
         state, scratch = (self.prior, self.form, self._rules, self.objects, self.noise), self._scratch()

@@ -1,6 +1,6 @@
 """What the filter keeps, as arrays with a row for each object or step. Rows past those in use are spare room."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,10 @@ class History(NamedTuple):
     previous: Indices
 
 
-Rows = TypeVar("Rows", bound=NamedTuple)
 COPIED = 0.4
 
 
-def with_room(rows: Rows, used: int, more: int, most: int | None = None) -> Rows:
+def with_room[Rows: NamedTuple](rows: Rows, used: int, more: int, most: int | None = None) -> Rows:
     """The same record, or a copy with room for `more` rows after those in use.
 
     Args:
@@ -51,7 +50,7 @@ def with_room(rows: Rows, used: int, more: int, most: int | None = None) -> Rows
     return larger
 
 
-def appended(rows: Rows, used: int, added: Rows) -> Rows:
+def appended[Rows: NamedTuple](rows: Rows, used: int, added: Rows) -> Rows:
     """`with_room`, and `added` written after the rows in use."""
     rows = with_room(rows, used, len(added[0]))
     for column, new in zip(rows, added, strict=True):
@@ -59,12 +58,17 @@ def appended(rows: Rows, used: int, added: Rows) -> Rows:
     return rows
 
 
-def like(empty: Rows, rows: Rows) -> Rows:
+def like[Rows: NamedTuple](empty: Rows, rows: Rows) -> Rows:
     """`rows` with the types of `empty`. Its columns must have the same shapes too, and one length."""
     shapes = [(len(rows[0]), *column.shape[1:]) for column in empty]
     if [column.shape for column in rows] != shapes:
         raise ValueError(f"{type(rows).__name__} must have the shapes {shapes}.")
     return rows._make(np.ascontiguousarray(column, model.dtype) for column, model in zip(rows, empty, strict=True))
+
+
+def largest_timestamp(times: Floats) -> int:
+    """How many of these sorted times are equal, at most."""
+    return int(np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf))).max(initial=0))
 
 
 def check_range(indices: Indices, count: int) -> None:

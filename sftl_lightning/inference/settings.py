@@ -8,10 +8,21 @@ import numpy as np
 
 from streamkit.errors import UserError, require
 
+Bounds = list[float | None] | dict[str, list[float | None]] | None
+
 MAX_MODES, MAX_RANK, MAX_CORE = 10, 50, 2500
 PER_MODE = ("lengthscale", "variance", "offset_variance", "prior_mean", "prior_spread")
-POSITIVE = ("lengthscale", "core_variance", "noise_shape", "noise_rate", "noise_memory", "outlier_limit", "scale")
-# For standardised values. The default lengthscale is in median gaps between timestamps.
+POSITIVE = (
+    "lengthscale",
+    "cycles",
+    "core_variance",
+    "noise_shape",
+    "noise_rate",
+    "noise_memory",
+    "outlier_limit",
+    "scale",
+)
+# For standardised values. The default lengthscale is in steps of the stream.
 DEFAULT_GAPS = 30
 DEFAULTS: dict[str, Any] = {
     "rank": 5,
@@ -33,6 +44,10 @@ class Settings:
     """A setting left as None is chosen from the start of the stream. Where a list is allowed, it is by mode.
 
     Args:
+        own_part: Whether each series has a level, a trend and cycles of its own. False gives the slides' model.
+        cycles: Their periods, in days, or in the table's unit where times are plain numbers. [] for none.
+        counts: Whether the values are counts, whose noise grows with their level.
+        bounds: [lowest, highest] of every answer, with null for none, or such a pair by object: {humidity: [0, 100]}.
         form: cp, or tucker for a learned core that mixes the components.
         rank: Components in a factor. Tucker takes a list too.
         kernel: How smooth the trajectories are: Matérn 1/2, 3/2 or 5/2.
@@ -81,11 +96,20 @@ class Settings:
     keep_history: bool = True
     tuning_passes: int = 240
     tuning_entries: int = 20_000
+    own_part: bool | None = None
+    cycles: float | list[float] | None = None
+    counts: bool | None = None
+    bounds: Bounds = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             # Plain values keep a saved stream loadable with `weights_only`.
-            object.__setattr__(self, name, np.asarray(value).tolist())
+            object.__setattr__(self, name, _plain(value))
+        for pair in self.bounds.values() if isinstance(self.bounds, dict) else [self.bounds or [None, None]]:
+            self._check(
+                "bounds", _is_range(pair), "[lowest, highest], or such pairs by name, as in {humidity: [0, 100]}"
+            )
+        self._check("cycles", not (self.cycles and self.own_part is False), "left out, since own_part is false")
         self._check("form", self.form in ("cp", "tucker"), "cp or tucker")
         self._check("kernel", self.kernel in ("matern12", "matern32", "matern52"), "matern12, matern32 or matern52")
         for name in (*PER_MODE, *POSITIVE, "center", "level"):
@@ -101,7 +125,8 @@ class Settings:
 
     def check_for(self, modes: list[str]) -> None:
         """Refuse what does not suit a tensor with these modes."""
-        require(2 <= len(modes) <= MAX_MODES, "The modes", modes, f"2 to {MAX_MODES} columns, as in [site, sensor]")
+        require(1 <= len(modes) <= MAX_MODES, "The modes", modes, f"1 to {MAX_MODES} columns, as in [site, sensor]")
+        self._check("form", self.form == "cp" or len(modes) > 1, "cp, since there is one mode")
         for name in ("rank", *PER_MODE):
             value = getattr(self, name)
             self._check(name, not np.ndim(value) or len(value) == len(modes), f"one number, or one for each of {modes}")
@@ -116,7 +141,7 @@ class Settings:
     def by_mode(self, name: str, modes: int) -> np.ndarray:
         return np.full(modes, getattr(self, name), int if name == "rank" else float)
 
-    def filled(self, **values: Any) -> "Settings":
+    def filled(self, **values: Any) -> Settings:
         """With these values for the settings that are None."""
         return replace(self, **{name: value for name, value in values.items() if getattr(self, name) is None})
 
@@ -133,3 +158,14 @@ class Settings:
     def _check(self, name: str, condition: bool, expected: str) -> None:
         value = getattr(self, name)
         require(value is None or condition, f"model.{name}", value, expected)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(name): _plain(own) for name, own in value.items()}
+    return [*map(_plain, value)] if isinstance(value, list | tuple) else np.asarray(value).tolist()
+
+
+def _is_range(pair: Any) -> bool:
+    is_pair = isinstance(pair, list) and len(pair) == 2 and all(isinstance(end, float | int | None) for end in pair)
+    return is_pair and (None in pair or pair[0] < pair[1])

@@ -38,7 +38,7 @@ class Chain(NamedTuple):
     product: Floats
 
     @classmethod
-    def of(cls, length: int, rank: int, size: int) -> "Chain":
+    def of(cls, length: int, rank: int, size: int) -> Chain:
         floats = blanks(length, (length, rank, size), (size + 1, size), (size + 1, size), rank, (rank, size))
         return cls(np.empty(length, np.int64), *floats)
 

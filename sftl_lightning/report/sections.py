@@ -1,54 +1,78 @@
-"""The verdict, and the sections below it."""
+"""The tables on the console, and the report's sections."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from rich.console import Group, RenderableType
+from rich.text import Text
 
-from sftl_lightning.report.last_value import Comparison
-from streamkit.report.page import Report, Section, Verdict, embedded
+from sftl_lightning.report.comparison import NO_VERDICT, Comparison
+from sftl_lightning.report.rivals import RIVALS
+from sftl_lightning.stream.alarms import KINDS
+from streamkit.console import console_table
+from streamkit.report.page import Report, Section, embedded
 from streamkit.runs.run_folder import RunFolder
 
 ROWS = {"online": "Before learning each entry", "val": "Validation entries", "test": "Test entries"}
-SHOWN_ANOMALIES = 25
+HEADINGS = {"error": "SFTL", "rmse": "SFTL"} | {name: name.replace("_", " ").capitalize() for name in RIVALS}
+COVERAGE = "In 90% interval"
+SHOWN_ROWS, CONSOLE_SERIES = 25, 3
+ALARMS = (
+    "Times when a series left its forecasts, or stuck at one value. A score is about how many of the series' usual "
+    "errors it was off by. Each series' strongest comes first, and alarms.csv has all."
+)
 
 
-def score_frame(metrics: Mapping[str, Any]) -> pd.DataFrame:
+def console_scores(metrics: Mapping[str, Any], comparison: Comparison | None) -> RenderableType:
+    parts: list[RenderableType] = [console_table(_score_frame(metrics), "#.4g")]
+    if comparison:
+        weakest = _errors(comparison.by_series.head(CONSOLE_SERIES), "series", "RMSE of the weakest series")
+        parts += ["", console_table(_by_distance(comparison), "#.3g"), "", console_table(weakest, "#.3g")]
+        parts += ["", Text(f"{comparison.verdict.headline}.")]
+    if counts := [f"{metrics[name]:,} {kind}" for kind in KINDS if metrics.get(name := f"alarms/{kind}")]:
+        parts.append(Text(f"Episodes in alarms.csv: {', '.join(counts)}."))
+    return Group(*parts)
+
+
+def tensor_report(
+    run: RunFolder, metrics: Mapping[str, Any], comparison: Comparison | None, alarms: pd.DataFrame
+) -> Report:
+    def pictures(**titles: str) -> list[Section]:
+        return [
+            Section(title, image=own) for name, title in titles.items() if (own := embedded(run.path / f"{name}.png"))
+        ]
+
+    sections = []
+    if comparison:
+        text = "RMSE over the two nearer distances, in the values' unit, the weakest first. backtest.csv has all."
+        table = _errors(comparison.by_series.head(SHOWN_ROWS), "series", "series")
+        sections += [
+            Section("The back-test by series", text, table=table),
+            Section("Scores", table=_score_frame(metrics)),
+        ]
+    if len(alarms):
+        sections.append(Section("Alarms", ALARMS, table=alarms.head(SHOWN_ROWS).astype({"ongoing": str})))
+    sections += pictures(online="The error and the coverage along the stream", trajectories="The shared factors")
+    verdict, scores = (
+        (comparison.verdict, _by_distance(comparison)) if comparison else (NO_VERDICT, _score_frame(metrics))
+    )
+    return Report(verdict, scores, sections, pictures(forecast="The latest values, and what comes next"))
+
+
+def _score_frame(metrics: Mapping[str, Any]) -> pd.DataFrame:
     rows = [
         (name, metrics[f"{prefix}/rmse"], metrics[f"{prefix}/mae"], f"{metrics[f'{prefix}/coverage90']:.1%}")
         for prefix, name in ROWS.items()
         if f"{prefix}/rmse" in metrics
     ]
-    return pd.DataFrame(rows, columns=["scores", "RMSE", "MAE", "In 90% interval"])
+    return pd.DataFrame(rows, columns=["scores", "RMSE", "MAE", COVERAGE])
 
 
-def tensor_report(run: RunFolder, metrics: Mapping[str, Any], comparison: Comparison | None) -> Report:
-    pictures = {"The error and the coverage along the stream": "online.png", "Trajectories": "trajectories.png"}
-    sections = [Section(title, image=image) for title, file in pictures.items() if (image := embedded(run.path / file))]
-    if anomalies := run.tables.get("anomalies"):
-        table = pd.DataFrame(anomalies[:SHOWN_ANOMALIES])
-        text = "An anomaly is an entry's distance from its forecast, in standard deviations."
-        sections.append(Section("The largest anomalies", text, table=table))
-    return Report(_verdict(comparison), score_frame(metrics), sections)
+def _by_distance(comparison: Comparison) -> pd.DataFrame:
+    return _errors(comparison.by_distance, "ahead", "back-test error")
 
 
-def _verdict(found: Comparison | None) -> Verdict:
-    if not found:
-        return Verdict(
-            "SFTL's scores",
-            "This run has too few entries whose series had a known and different value before, to set its "
-            "forecasts beside repeating that.",
-        )
-    detail = (
-        f"On the last {found.entries:,} entries whose series had a value before, each forecast before it was "
-        f"learned, its RMSE is {found.rmse:.4g}, "
-        f"against {found.baseline_rmse:.4g} from repeating each series' last value: "
-        f"{found.rmse / found.baseline_rmse:.2f} times as much, with a 95% interval of {found.low:.2f} to "
-        f"{found.high:.2f} from resampling {found.resampled}. "
-        "Any tuning used the stream's start, which in a short stream includes these entries."
-    )
-    if found.high < 1:
-        return Verdict("SFTL forecasts better than repeating the last value", detail, "better")
-    if found.low > 1:
-        return Verdict("SFTL forecasts worse than repeating the last value", detail, "worse")
-    return Verdict("SFTL's forecasts cannot be told apart from repeating the last value", detail)
+def _errors(table: pd.DataFrame, names: str, heading: str) -> pd.DataFrame:
+    shown = table[[names, *(name for name in HEADINGS if name in table)]].rename(columns=HEADINGS | {names: heading})
+    return shown.assign(**{COVERAGE: table.coverage90.map("{:.1%}".format)})

@@ -1,36 +1,43 @@
 """A stream's whole state, in the user's names and units. The Python API and the LightningModule both drive this."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from lightning_utilities import apply_to_collection
+import pandas as pd
+from pandas.util import hash_array
 
-from sftl_lightning.inference.intervals import Intervals, Widening
-from sftl_lightning.inference.posterior import Posterior
+from sftl_lightning.inference.intervals import Widening, distances_ahead
+from sftl_lightning.inference.observation import Answers, Normal, modelled, observed
 from sftl_lightning.inference.settings import Settings
-from sftl_lightning.inference.warm_up import compile_loops
-from sftl_lightning.stream.entries import Entries, Names, TensorColumns
+from sftl_lightning.stream.alarms import Alarms, Errors
+from sftl_lightning.stream.bounds import entry_bounds
+from sftl_lightning.stream.entries import Entries, TensorColumns
+from sftl_lightning.stream.factors import SharedFactors
 from sftl_lightning.stream.last_values import LastValues, Readings
-from sftl_lightning.stream.limits import HistorySize, check_objects, most_steps
-from sftl_lightning.stream.objects import NamedObjects
+from sftl_lightning.stream.limits import HistorySize, check_objects, own_bytes
+from sftl_lightning.stream.own_part import OwnParts, OwnStart
+from sftl_lightning.stream.peers import one_more, peers_of
 from sftl_lightning.stream.repeats import LatestRows
 from sftl_lightning.stream.scaling import Scaling, Units
-from sftl_lightning.stream.scores import Answers, ErrorSums
-from streamkit.arrays import Floats
+from sftl_lightning.stream.scores import ErrorSums
+from sftl_lightning.stream.series import SeriesTable
+from sftl_lightning.stream.warm_up import compile_loops
+from streamkit.arrays import Indices
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from streamkit.tables.times import shown_times
 
-QUERIES_AT_ONCE = 2**18
-ARRAYS = "posterior", "intervals", "latest", "last_values"
 # Its square, summed over any stream, is finite.
 LARGEST_VALUE = 1e140
 HISTORY_FULL = (
     "The history is full, so the stream goes on without it: it forecasts, and no longer answers for the past."
 )
+
+
+class Pace(NamedTuple):
+    began: float = -np.inf
+    step: float = 1.0
 
 
 class Start(NamedTuple):
@@ -39,22 +46,25 @@ class Start(NamedTuple):
     widening: Widening
     tuned_on: int
     """How many entries were re-read."""
+    pace: Pace
+    series: SeriesTable
+    own: OwnStart | None = None
 
 
 class Decomposition:
     def __init__(self, columns: TensorColumns, time_unit: str, start: Start) -> None:
         compile_loops()
         self.columns, self.time_unit = columns, time_unit
-        self.scaling, self.tuned_on = start.scaling, start.tuned_on
-        self.posterior = Posterior(start.settings, len(columns.modes), most_steps(start.settings))
-        self.intervals = Intervals(self.settings, start.widening)
-        self.objects = NamedObjects(self.posterior)
-        self.online, self.last_values = ErrorSums(), LastValues()
+        self.scaling, self.tuned_on, self.pace, self.series = start.scaling, start.tuned_on, start.pace, start.series
+        self.factors = SharedFactors(columns.modes, start.settings, start.widening)
+        self.own = OwnParts.of(start.own, self.settings) if start.own else None
+        self.online, self.last_values, self.alarms = ErrorSums(), LastValues(), Alarms()
+        self.alarms.admit(len(self.series))
         self.latest = LatestRows(-np.inf, np.empty(0, np.int64))
 
     @property
     def settings(self) -> Settings:
-        return self.posterior.settings
+        return self.factors.posterior.settings
 
     def check(self, entries: Entries, to_learn: bool) -> None:
         """Refuse entries that do not fit this stream. Nothing has changed by then."""
@@ -68,52 +78,54 @@ class Decomposition:
                 f"{entries.name_row(0)}: the times are in {entries.time_unit}, but the stream's are in "
                 f"{self.time_unit}. Write them as the stream's first table did."
             )
-        if self.settings.keep_history and not to_learn:
-            return
-        older = entries.times < self.latest.time
         if to_learn:
             check_sizes(entries, self.columns)
-            older &= entries.records["split"] == Split.TRAIN
-        if older.any():
+        elif not self.settings.keep_history and (older := self.latest.late(entries)).any():
             entry = np.flatnonzero(older)[entries.records["row"][older].argmin()]
             time, latest = shown_times([entries.times[entry], self.latest.time], self.time_unit)
-            why = "a stream only moves forward" if to_learn else "without a history it keeps no past"
             raise UserError(
-                f"{entries.name_row(entry)}: its time, {time}, is before the stream's latest, {latest}, and {why}.\n"
-                "Give only rows from that time on, or fit all the rows afresh."
+                f"{entries.name_row(entry)}: its time, {time}, is before the stream's latest, {latest}, and without "
+                "a history it keeps no past.\nGive only rows from that time on, or fit all the rows afresh."
             )
 
     def has_room(self, head: Entries, entries: int, chunks: Iterable[Entries]) -> bool:
         """Whether any history can take so many more entries, with `head`'s names. Too many objects are refused."""
-        posterior, names = self.posterior, head.names
-        new = sum((self.objects.find(self._mode(mode), own.tolist()) < 0).sum() for mode, own in names.items())
+        posterior, names = self.factors.posterior, head.names
+        new = sum((self.factors.find(mode, own) < 0).sum() for mode, own in names.items())
         check_objects(self.settings, objects := posterior.object_count + int(new), head.origin)
         longest = int(posterior.objects.steps[: posterior.object_count].max(initial=0))
-        size = HistorySize(posterior.step_count, longest, self.intervals.timestamps + self.last_values.size)
-        return size.bytes_if_too_large(self.settings, objects, names, entries, chunks) is None
+        size = HistorySize(posterior.step_count, longest, self.factors.intervals.timestamps + self.last_values.size)
+        own = own_bytes(self.own.posterior, entries) if self.own else 0
+        return size.bytes_if_too_large(self.settings, objects, names, entries, chunks, own) is None
 
     def forget_history(self) -> None:
-        self.posterior.forget_history()
-        self.intervals.forget_history()
+        self.factors.posterior.forget_history()
+        self.factors.intervals.forget_history()
         self.last_values = LastValues()
+        if self.own:
+            self.own.posterior.forget_history()
 
     @np.errstate(over="ignore", invalid="ignore")
     def learn(self, entries: Entries) -> Answers:
-        """Forecast whole timestamps one by one, and learn each one's training entries."""
+        """Forecast whole timestamps, none of them late, one by one, and learn each one's training entries."""
         self.check(entries, to_learn=True)
-        units, learned = self.scaling.follow(entries), entries.records["split"] == Split.TRAIN
-        modelled = entries[units.settled]
-        objects = np.empty((len(modelled), len(self.columns.modes)), np.int64)
-        for number, mode in enumerate(self.columns.modes):
-            names, places = modelled.objects(mode)
-            objects[:, number] = self.objects.find_or_add(number, names)[places]
-        values = units.standardised(entries.values)[units.settled]
-        chunk = self.posterior.learn(modelled.times, objects, values, learned[units.settled])
-        answers = _in_user_units(units, chunk.means, self.intervals.follow(chunk))
-        terms = answers.terms(entries.values)
-        finite = np.isfinite(answers).all() and np.isfinite(terms).all()
-        if not (finite and self.posterior.is_sound(np.unique(objects))):
-            furthest = int(np.abs(units.standardised(entries.values)).argmax())
+        learned, times = entries.records["split"] == Split.TRAIN, entries.times
+        numbers, inner = (
+            self._admit(entries, learned),
+            entries.with_values(modelled(entries.values, self.settings.counts)),
+        )
+        units = self.scaling.follow(inner)
+        normal, cycles = np.array(self.factors.learn(inner, units)), np.zeros(len(entries))
+        if self.own and (rows := self.own.covers(numbers) & units.settled).any():
+            own, cycles[rows] = self.own.learn(numbers[rows], times[rows], inner.values[rows], learned[rows])
+            distances = distances_ahead(self.latest.time, times, learned)[rows]
+            normal[:, rows] = self.own.blended(numbers[rows], distances, own, Normal(*normal[:, rows]))
+        self.series.follow(numbers[learned], times[learned], entries.values[learned])
+        errors = numbers, times, inner.values - normal[0], normal[1], normal[0] - cycles
+        self.alarms.follow(Errors(*(own[learned] for own in (*errors, hash_array(entries.values).view(np.int64)))))
+        answers = self._answers(entries, Normal(*normal), self.series.cannot_be_negative(numbers, times))
+        if not (np.isfinite(answers).all() and np.isfinite(terms := answers.terms(entries.values)).all()):
+            furthest = int(np.abs(units.standardised(inner.values)).argmax())
             raise UserError(
                 f"{entries.name_row(furthest)}: the filter broke down, and {entries.values[furthest]:g} is the "
                 "furthest value near it.\nCorrect that, or give milder model settings."
@@ -127,75 +139,44 @@ class Decomposition:
     def predict(self, entries: Entries) -> Answers:
         """Given everything learned, at any times. Changes nothing."""
         self.check(entries, to_learn=False)
-        units = self.scaling.of(entries)
-        entries = entries[units.settled]
-        means, variances = np.empty((2, len(entries)))
-        for start in range(0, len(entries), QUERIES_AT_ONCE):
-            part = entries[rows := slice(start, start + QUERIES_AT_ONCE)]
-            modes = enumerate(self.columns.modes)
-            moments = np.stack([self.objects.factor_moments(n, *part.objects(own), part.times) for n, own in modes], 1)
-            means[rows], variances[rows] = self.posterior.entry_moments(moments.reshape(-1, moments.shape[2]))
-        return _in_user_units(units, means, self.intervals.stds(entries.times, variances))
+        numbers = self.series.find(entries)
+        answers = self._predict(entries, numbers)
+        for rows, peers in peers_of(entries, np.flatnonzero(numbers < 0), self.series):
+            found = self._predict(self.series.queries(peers, entries.times[rows], self.time_unit), peers)
+            rows, groups = np.unique(rows, return_inverse=True)
+            bounds = entry_bounds(self.settings.bounds, entries[rows], np.bincount(groups, found.lowers < 0) == 0)
+            for column, own in zip(answers, one_more(found, groups).within(*bounds), strict=True):
+                column[rows] = own
+        return answers
 
-    def factors(self, mode: str, names: Names, times: Floats) -> tuple[Floats, Floats]:
-        """Means and standard deviations, [names, times, rank]."""
-        if not self.settings.keep_history and (times < self.intervals.time).any():
-            raise UserError("Without a history, factors are known only from the stream's latest time on.")
-        number, places = self._mode(mode), np.arange(len(names)).repeat(len(times))
-        moments = self.objects.factor_moments(number, names, places, np.tile(times, len(names)))
-        means, stds = self.posterior.factor_marginals(moments, number)
-        shape = len(names), len(times), means.shape[1]
-        return means.reshape(shape), stds.reshape(shape)
+    def episodes(self) -> pd.DataFrame:
+        return self.alarms.frame(self.series, self.time_unit)
 
-    def names(self, mode: str) -> Names:
-        return np.array(sorted(self.objects.numbers[self._mode(mode)]), object)
+    def _admit(self, entries: Entries, learned: np.ndarray) -> Indices:
+        """Each entry's series, of which the learned ones may be new."""
+        numbers = self.series.find(entries)
+        if self.series.is_full or not (new := learned & (numbers < 0)).any():
+            return numbers
+        self.series.add(entries[new])
+        self.alarms.admit(len(self.series))
+        if self.own:
+            self.own.admit(self.series)
+        return self.series.find(entries)
 
-    def count_unseen(self, entries: Entries) -> int:
-        """How many entries have an object that the stream has never met."""
-        unseen = np.zeros(len(entries), bool)
-        for mode in self.columns.modes:
-            names, places = entries.objects(mode)
-            unseen |= self.objects.find(self._mode(mode), names.tolist())[places] < 0
-        return int(unseen.sum())
+    def _predict(self, entries: Entries, numbers: Indices) -> Answers:
+        units, distances = self.scaling.of(entries), entries.times - self.latest.time
+        normal, has_own = np.zeros((2, len(entries))), np.zeros(len(entries), bool)
+        if self.own:
+            has_own = self.own.covers(numbers) & units.settled
+        if (rows := ~has_own | (self.own is not None and self.own.shares(distances) < 1)).any():
+            normal[:, rows] = self.factors.predict(entries[rows], Units(*(column[rows] for column in units)))
+        if self.own and (rows := has_own).any():
+            own = self.own.predict(numbers[rows], entries.times[rows])
+            normal[:, rows] = self.own.blended(numbers[rows], distances[rows], own, Normal(*normal[:, rows]))
+        return self._answers(entries, Normal(*normal), self.series.cannot_be_negative(numbers))
 
-    def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values only, so that it loads with `weights_only`."""
-        arrays = {"posterior": self.posterior.state_dict(), "intervals": self.intervals.state_dict()}
-        arrays |= {"latest": self.latest._asdict(), "last_values": self.last_values.latest()._asdict()}
-        return {
-            **{name: asdict(getattr(self, name)) for name in ("columns", "settings", "scaling", "online")},
-            **{name: getattr(self, name) for name in ("time_unit", "tuned_on")},
-            **apply_to_collection(arrays, np.ndarray, torch.from_numpy),
-            "numbers": self.objects.numbers,
-        }
-
-    @classmethod
-    def from_state_dict(cls, state: dict[str, Any]) -> "Decomposition":
-        """It empties `state` of the history as it takes that in."""
-        try:
-            start = Start(Settings(**state["settings"]), Scaling(**state["scaling"]), Widening(), state["tuned_on"])
-            start.settings.check_for(state["columns"]["modes"])
-            loaded = cls(TensorColumns(**state["columns"]), state["time_unit"], start)
-            for name in state.keys() & ARRAYS:
-                state[name] = apply_to_collection(state[name], torch.Tensor, torch.Tensor.numpy)
-            for name in ("posterior", "intervals"):
-                getattr(loaded, name).load_state_dict(state[name])
-            loaded.latest = loaded.latest._replace(time=loaded.intervals.time)
-            # Format 1 has neither.
-            if "latest" in state:
-                loaded.latest = LatestRows(**state["latest"])
-            if "last_values" in state:
-                loaded.last_values = LastValues(Readings(**state["last_values"]))
-            loaded.objects.load(state["numbers"])
-            loaded.online = ErrorSums(**state["online"])
-        except (LookupError, TypeError, ValueError) as error:
-            raise UserError(f"The checkpoint's stream is damaged ({error}). Try another checkpoint.") from error
-        return loaded
-
-    def _mode(self, name: str) -> int:
-        if name not in self.columns.modes:
-            raise UserError(f"There is no mode {name!r}. The modes are {self.columns.modes}.")
-        return self.columns.modes.index(name)
+    def _answers(self, entries: Entries, normal: Normal, unsigned: np.ndarray) -> Answers:
+        return observed(normal, self.settings.counts).within(*entry_bounds(self.settings.bounds, entries, unsigned))
 
 
 def check_sizes(entries: Entries, columns: TensorColumns) -> None:
@@ -204,11 +185,3 @@ def check_sizes(entries: Entries, columns: TensorColumns) -> None:
             f"{entries.name_row(found[0])}: column {columns.value!r} holds {entries.values[found[0]]:g}, and the limit "
             f"is ±{LARGEST_VALUE:g}.\nCorrect it, or leave the cell empty to skip the row."
         )
-
-
-def _in_user_units(units: Units, means: Floats, stds: Floats) -> Answers:
-    """From the model's answers for the entries whose units are settled."""
-    answers = Answers(units.centers.copy(), units.scales.copy())
-    answers.means[units.settled] += units.scales[units.settled] * means
-    answers.stds[units.settled] *= stds
-    return answers

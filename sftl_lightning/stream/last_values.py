@@ -19,10 +19,10 @@ class Readings(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, entries: Entries) -> "Readings":
-        return cls(entries.series().view(np.int64), entries.times, entries.values)
+    def of(cls, entries: Entries) -> Readings:
+        return cls(entries.series, entries.times, entries.values)
 
-    def rows(self, chosen: np.ndarray) -> "Readings":
+    def rows(self, chosen: np.ndarray) -> Readings:
         return Readings(*(column[chosen] for column in self))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sftl_lightning.inference.matern import ORDERS
+from sftl_lightning.inference.series_posterior import SeriesPosterior
 from sftl_lightning.inference.settings import Settings
 from sftl_lightning.stream.entries import Entries
 from streamkit.errors import UserError
@@ -15,6 +16,7 @@ from streamkit.tables.splits import Split
 MAX_BYTES = 8 * 2**30
 # Of a timestamp's noise and width, and of a series' last value, with the room that each needs to grow.
 ROW_BYTES = 2 * 24
+OWN_STEP_BYTES = 2 * 48
 
 
 class HistorySize(NamedTuple):
@@ -26,11 +28,11 @@ class HistorySize(NamedTuple):
     """Timestamps and last values."""
 
     @classmethod
-    def at_most(cls, entries: int, modes: int) -> "HistorySize":
+    def at_most(cls, entries: int, modes: int) -> HistorySize:
         return cls(entries * modes, entries, 2 * entries)
 
     @classmethod
-    def of(cls, chunks: Iterable[Entries], names: dict[str, np.ndarray]) -> "HistorySize":
+    def of(cls, chunks: Iterable[Entries], names: dict[str, np.ndarray]) -> HistorySize:
         steps, timestamps, entries = [np.zeros(len(own), np.int64) for own in names.values()], 0, 0
         for chunk in (own.of_split(Split.TRAIN) for own in chunks):
             timestamps, entries = timestamps + len(np.unique(chunk.times)), entries + len(chunk)
@@ -40,16 +42,29 @@ class HistorySize(NamedTuple):
         return cls(int(sum(map(np.sum, steps))), int(max(own.max(initial=0) for own in steps)), timestamps + series)
 
     def bytes_if_too_large(
-        self, settings: Settings, objects: int, names: dict[str, np.ndarray], entries: int, chunks: Iterable[Entries]
+        self,
+        settings: Settings,
+        objects: int,
+        names: dict[str, np.ndarray],
+        entries: int,
+        chunks: Iterable[Entries],
+        besides: int = 0,
     ) -> int | None:
-        """With so many more entries. Their chunks are read only where the limit is near."""
+        """With so many more entries, and so many bytes besides. Their chunks are read only where the limit is near."""
 
         def bytes_with(more: HistorySize) -> int:
-            return _bytes(HistorySize(*np.add(self, more).tolist()), settings, objects)
+            return besides + _bytes(HistorySize(*np.add(self, more).tolist()), settings, objects)
 
         if not settings.keep_history or bytes_with(self.at_most(entries, len(names))) <= MAX_BYTES:
             return None
         return needed if (needed := bytes_with(self.of(chunks, names))) > MAX_BYTES else None
+
+
+def own_bytes(posterior: SeriesPosterior, entries: int) -> int:
+    """Of the series' own parts after so many more entries, with room to grow and to replay the longest."""
+    steps, so_far = posterior.chains.steps[: posterior.count], max(posterior.step_count, 1)
+    longest = int(steps.max()) + entries * (int(steps.max()) / so_far if steps.any() else 1 / posterior.count)
+    return posterior.chains.states.nbytes + (so_far + entries) * OWN_STEP_BYTES + int(longest) * 8 * posterior.size
 
 
 def state_bytes(rank: int, kernel: str) -> int:

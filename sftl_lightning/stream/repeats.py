@@ -9,9 +9,11 @@ from sftl_lightning.stream.entries import Entries
 from streamkit.arrays import Flags, Indices
 from streamkit.tables.splits import Split
 
+LATE = "rows are older than the stream's latest time, and were skipped"
+
 
 class LatestRows(NamedTuple):
-    """The stream's latest time. Older rows are refused, so only those of this time could be learned twice."""
+    """The stream's latest time. Older rows are skipped, so only those of this time could be learned twice."""
 
     time: float
     checksums: Indices
@@ -28,11 +30,11 @@ class LatestRows(NamedTuple):
             repeated[np.flatnonzero(repeated)[order]] = copies < last - first
         return repeated
 
-    def passed(self, entries: Entries) -> Flags:
-        """The held-out rows that come too late to be forecast."""
-        return (entries.times < self.time) & (entries.records["split"] != Split.TRAIN)
+    def late(self, entries: Entries) -> Flags:
+        """The rows that come too late to be learned or forecast."""
+        return entries.times < self.time
 
-    def after(self, learned: Entries) -> "LatestRows":
+    def after(self, learned: Entries) -> LatestRows:
         if not len(learned):
             return self
         time = float(learned.records["time"][-1])
@@ -41,4 +43,4 @@ class LatestRows(NamedTuple):
 
 
 def _checksums(entries: Entries) -> Indices:
-    return (entries.series() ^ hash_array(entries.values)).view(np.int64)
+    return entries.series ^ hash_array(entries.values).view(np.int64)

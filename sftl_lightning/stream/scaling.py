@@ -95,7 +95,7 @@ class Scaling:
 
 
 def choose_scaling(settings: Settings, entries: Entries) -> Scaling:
-    ((center, scale),) = _centers_and_scales(entries.values, np.zeros(len(entries), int)).tolist()
+    ((center, scale),) = centers_and_scales(entries.values, np.zeros(len(entries), int)).tolist()
     scale = scale or abs(center) or 1.0
     if settings.center is not None or settings.scale is not None:
         return Scaling(center if settings.center is None else settings.center, settings.scale or scale, [], {})
@@ -120,13 +120,13 @@ def _joint_objects(entries: Entries, modes: list[str]) -> tuple[Names, Indices]:
 def _by_object(entries: Entries, modes: list[str], center: float, scale: float) -> tuple[float, Scaling]:
     """How many times smaller a typical entry's scale becomes, and the scaling that does it."""
     names, places = _joint_objects(entries, modes)
-    own, counts = _centers_and_scales(entries.values, places), np.bincount(places)
+    own, counts = centers_and_scales(entries.values, places), np.bincount(places)
     usable = (counts >= FEWEST_VALUES) & (own[:, 1] > 0)
     gain = float(np.exp(np.log(scale / own[usable, 1]) @ counts[usable] / len(entries)))
     return gain, Scaling(center, scale, modes, dict(zip(names[usable], map(tuple, own[usable].tolist()), strict=True)))
 
 
-def _centers_and_scales(values: Floats, groups: np.ndarray) -> Floats:
+def centers_and_scales(values: Floats, groups: np.ndarray) -> Floats:
     """Each group's mean and standard deviation, without wild values such as a -9999 for a broken sensor."""
     low, high = (pd.Series(values).groupby(groups).quantile(share).to_numpy()[groups] for share in (0.05, 0.95))
     tame = (np.abs(values - (low + high) / 2) <= 5 * (high - low)) | (low == high)

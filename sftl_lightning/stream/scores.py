@@ -1,27 +1,8 @@
 """RMSE, MAE and coverage, summed as entries pass."""
 
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from sftl_lightning.inference.intervals import Z90
 from streamkit.arrays import Floats
-
-
-class Answers(NamedTuple):
-    """The predictive distribution of each of some entries, noise included, in the user's units."""
-
-    means: Floats
-    stds: Floats
-
-    def anomalies(self, values: Floats) -> Floats:
-        return np.abs(values - self.means) / self.stds
-
-    def terms(self, values: Floats) -> Floats:
-        """What each entry adds to a `ErrorSums`, [4, entries]."""
-        errors = np.abs(values - self.means)
-        return np.array([np.ones(len(values)), errors**2, errors, errors <= Z90 * self.stds])
 
 
 @dataclass

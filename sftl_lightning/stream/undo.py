@@ -13,17 +13,33 @@ from sftl_lightning.stream.entries import Entries
 @contextmanager
 def all_or_nothing(state: Decomposition, entries: Entries) -> Iterator[None]:
     """Keeps a copy of only what learning these entries can overwrite, so its cost does not grow with the stream."""
-    posterior, scaling, form = state.posterior, state.scaling, state.posterior.form
-    found = [state.objects.find(n, entries.names[mode].tolist()) for n, mode in enumerate(state.columns.modes)]
+    posterior, scaling, form = state.factors.posterior, state.scaling, state.factors.posterior.form
+    found = [state.factors.find(mode, names) for mode, names in entries.names.items()]
     known = (numbers := np.concatenate(found))[numbers >= 0]
     places: list[tuple[np.ndarray, Any]] = [(column, known) for column in posterior.objects]
     places += [(array, ...) for core in (form.first, form.second) for array in (core.unfolded, core.evidence)]
     places.append((posterior.noise, ...))
+    series = np.setdiff1d(state.series.find(entries), -1)
+    places += [(column, series) for column in (*state.series.rows, *state.alarms.watches)]
+    owners: list[Any] = [
+        state,
+        posterior,
+        state.factors.intervals,
+        state.online,
+        state.last_values,
+        state.series,
+        state.alarms,
+    ]
+    if state.own:
+        parts, chains = state.own.posterior, state.own.chains(series[state.own.covers(series)])
+        chains = np.union1d(chains, parts.chains.courses[chains].clip(0))
+        places += [(column, chains) for column in parts.chains]
+        owners += [state.own, parts]
     cells = [array[rows].copy() for array, rows in places]
     # The history and the timeline only gain rows, past the counts that these attributes hold.
-    owners = state, posterior, state.intervals, state.online, state.last_values
-    attributes = [(own, dict(own)) for own in (*map(vars, owners), scaling.waiting)]
-    growing: list[dict[str, Any]] = [*state.objects.numbers, scaling.of_objects]
+    attributes: list[Any] = [(own, dict(own)) for own in (*map(vars, owners), scaling.waiting)]
+    growing: list[dict[Any, Any]] = [*state.factors.objects.numbers, scaling.of_objects, state.series.numbers]
+    growing += state.series.objects.values()
     counts = list(map(len, growing))
     try:
         yield

@@ -11,6 +11,7 @@ from sftl_lightning.stream.decomposition import Decomposition
 from sftl_lightning.tuning.start import TOO_FEW
 from streamkit.runs.progress import show
 from streamkit.runs.run_folder import RunFolder
+from streamkit.tables.moments import shown_span
 from streamkit.tables.times import DAYS, shown_times
 
 
@@ -37,13 +38,22 @@ def _describe(state: Decomposition, data: Any) -> list[str]:
         f"Model: {form} of rank {settings.rank}, kernel {settings.kernel}",
         "  lengthscales: " + ", ".join(f"{length:.3g}{unit} for {mode}" for length, mode in lengths),
     ]
+    if state.own:
+        cycles = ", ".join(shown_span(period, state.time_unit) for period in np.ravel(settings.cycles or []))
+        least, most = (f"{own(state.own.blend.shares):.0%}" for own in (min, max))
+        lines.append(f"  each series has its own level and trend{f', and cycles of {cycles}' if cycles else ''}")
+        lines.append(
+            f"  these make {least if least == most else f'{least} to {most}'} of an answer, and the factors any rest"
+        )
+    if settings.counts:
+        lines.append("  the values are taken as counts")
     if state.scaling.modes:
         lines.append(f"  values are scaled for each {' and '.join(state.scaling.modes)}")
     if data.start == len(data.entries):
         lines.append("  the checkpoint has already learned all of this data")
     elif np.isfinite(state.latest.time):
         (time,) = shown_times([state.latest.time], state.time_unit)
-        lines.append(f"  continuing from {time}, after {state.posterior.entry_count:,} entries")
+        lines.append(f"  continuing from {time}, after {state.factors.posterior.entry_count:,} entries")
     elif settings.tuning_passes and not state.tuned_on:
         lines.append(f"  {TOO_FEW}")
     return lines

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from sftl_lightning.data.module import Batch
 from sftl_lightning.inference.settings import Settings
 from sftl_lightning.stream.decomposition import Decomposition
+from sftl_lightning.stream.repeats import LATE
 from streamkit.errors import UserError
 from streamkit.runs.task import StreamModel
 from streamkit.tables.splits import Split
@@ -41,10 +42,12 @@ class SFTL(StreamModel):
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         # Without a history, held-out entries can be answered only as the stream passes them.
         entries = batch.entries.of_split(Split.TRAIN) if self.state.settings.keep_history else batch.entries
-        repeated, past = self.state.latest.repeats(entries), self.state.latest.passed(entries)
-        answers = self.state.learn(entries := entries[~(repeated | past)])
+        repeated, late = self.state.latest.repeats(entries), self.state.latest.late(entries)
+        held_out = entries.records["split"] != Split.TRAIN
+        skipped = {REPEATED: repeated.sum(), LATE: (late & ~held_out).sum(), PAST: (late & held_out).sum()}
+        answers = self.state.learn(entries := entries[~(repeated | late)])
         self.position = batch.stop
-        return {"entries": entries, "answers": answers, "skipped": {REPEATED: repeated.sum(), PAST: past.sum()}}
+        return {"entries": entries, "answers": answers, "skipped": skipped}
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         entries = batch.entries.of_split(Split.TEST if self.trainer.testing else Split.VAL)

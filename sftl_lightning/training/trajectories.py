@@ -25,16 +25,16 @@ class Trajectories(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         run, state = RunFolder.of(trainer), pl_module.state
-        if not (run and state.settings.keep_history and state.posterior.entry_count):
+        if not (run and state.settings.keep_history and state.factors.posterior.entry_count):
             return
-        times = np.linspace(state.posterior.history.times[0], state.intervals.time, TIMES)
+        times = np.linspace(state.factors.posterior.history.times[0], state.latest.time, TIMES)
         shown = {mode: _most_observed(state, mode) for mode in state.columns.modes}
         columns = max(map(len, shown.values()))
         with picture(run.path / "trajectories.png", max(3.8 * columns, 7), 2.3 * len(shown) + 0.6) as figure:
             grid = figure.subplots(len(shown), columns, sharex=True, sharey="row", squeeze=False)
             figure.supxlabel(textwrap.fill(CAPTION, 100), fontsize="small", color="dimgrey")
             for number, (row, (mode, names)) in enumerate(zip(grid, shown.items(), strict=True)):
-                means, stds = state.factors(mode, names, times)
+                means, stds = state.factors.trajectories(mode, names, times)
                 for axes, name, mean, std in zip(row, names, means, stds, strict=False):
                     axes.set_title(f"{mode[:20]} = {name[:30]}")
                     _draw_bands(axes, shown_times(times, state.time_unit), mean, std)
@@ -45,8 +45,8 @@ class Trajectories(Callback):
 
 
 def _most_observed(state: Decomposition, mode: str) -> np.ndarray:
-    names = state.names(mode)
-    steps = state.posterior.objects.steps[state.objects.find(state.columns.modes.index(mode), names.tolist())]
+    names = state.factors.names(mode)
+    steps = state.factors.posterior.objects.steps[state.factors.find(mode, names)]
     return names[np.sort(np.argsort(-steps, kind="stable")[:OBJECTS_A_MODE])]
 
 

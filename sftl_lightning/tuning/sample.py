@@ -1,13 +1,14 @@
 """The part of the stream that tuning re-reads."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from sftl_lightning.inference.filtering import Chunk
 from sftl_lightning.inference.posterior import Posterior
 from sftl_lightning.inference.settings import Settings
-from sftl_lightning.stream.entries import Names, median_gap
+from sftl_lightning.stream.entries import Names, stream_step
 from sftl_lightning.stream.objects import prior_draws
 from streamkit.arrays import Flags, Floats, Indices
 
@@ -32,7 +33,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: Flags | Indices | slice) -> "Sample":
+    def __getitem__(self, rows: Flags | Indices | slice) -> Sample:
         by_entry = ("times", "objects", "values", "validation")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_entry})
 
@@ -52,12 +53,13 @@ class Sample:
 
     @property
     def has_validation(self) -> bool:
-        return min(self.validation.sum(), (~self.validation).sum()) >= FEWEST_VALIDATION_ENTRIES
+        return int(min(self.validation.sum(), (~self.validation).sum())) >= FEWEST_VALIDATION_ENTRIES
 
+    @cached_property
     def gap(self) -> float:
-        return median_gap(self.times)
+        return stream_step(self.times, np.unique(self.objects, return_inverse=True, axis=0)[1])
 
-    def bounded(self, size: int, random: np.random.Generator) -> "Sample":
+    def bounded(self, size: int, random: np.random.Generator) -> Sample:
         """At most `size` entries. Where objects are many, it follows some of the largest mode's for longer."""
         if len(self) <= size:
             return self

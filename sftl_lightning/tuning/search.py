@@ -1,6 +1,6 @@
 """The search for settings: a coarse grid, then CMA-ES on the logarithms of the continuous ones."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -48,12 +48,15 @@ TUCKER_REFINING, TUCKER_PASSES = 0.15, 1.25
 
 def defaults(given: Settings, modes: int, gap: float, seed: int) -> Choice:
     rank = max(rank for rank in range(1, 6) if given.form == "cp" or rank**modes <= LARGEST_CHOSEN_CORE)
-    return DEFAULTS | {"rank": rank, "lengthscale": DEFAULT_GAPS * gap, "prior_seed": seed}
+    return DEFAULTS | {"rank": rank if modes > 1 else 1, "lengthscale": DEFAULT_GAPS * gap, "prior_seed": seed}
 
 
-def search(given: Settings, sample: Sample, objects: int, seed: int, shared: bool = False) -> Settings:
+def search(
+    given: Settings, sample: Sample, objects: int, seed: int, shared: bool, is_promising: Callable[[Settings], bool]
+) -> Settings:
     """`given`, with all that it leaves open filled in, for a stream of this many objects.
 
+    It ends after the grid unless `is_promising` holds for the best so far.
     The result does not depend on the number of threads or, where torch's processes have `shared` the work, of those.
     """
     first = not shared or torch.distributed.get_rank() == 0
@@ -61,21 +64,21 @@ def search(given: Settings, sample: Sample, objects: int, seed: int, shared: boo
     bar, random = progress_bar("Tuning", passes, enabled=first), np.random.default_rng(seed)
     with bar, one_blas_thread(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         held_out = HeldOutLosses(sample, random, pool, lambda: bar.update(bar.n < bar.total), shared)
-        return _Search(given, sample, held_out, seed).run(objects)
+        return _Search(given, sample, held_out, seed).run(objects, is_promising)
 
 
 class _Search:
     def __init__(self, given: Settings, sample: Sample, held_out: HeldOutLosses, seed: int) -> None:
         self._given, self._sample, self._held_out, self._seed = given, sample, held_out, seed
         self._modes = sample.objects.shape[1]
-        self._choice: Choice = defaults(given, self._modes, sample.gap(), seed) | {"kernel": "matern32"}
+        self._choice: Choice = defaults(given, self._modes, sample.gap, seed) | {"kernel": "matern32"}
         # Tucker starts as CP, which is several times quicker to try.
         self._as_cp = given.form == "tucker"
 
-    def run(self, objects: int) -> Settings:
+    def run(self, objects: int, is_promising: Callable[[Settings], bool]) -> Settings:
         passes = self._given.tuning_passes
         times = self._sample.times
-        lengths = np.geomspace(self._sample.gap(), max((times[-1] - times[0]) / 5, self._sample.gap()), 4)
+        lengths = np.geomspace(self._sample.gap, max((times[-1] - times[0]) / 5, self._sample.gap), 4)
         self._pick(shape | {"lengthscale": length} for shape in self._shapes() for length in lengths)
         length = self._choice["lengthscale"]
         self._pick(
@@ -83,7 +86,9 @@ class _Search:
             for kernel, relative in KERNEL_LENGTHS.items()
             for factor in (0.5, 1, 2)
         )
-        if self._given.rank is None:
+        if not is_promising(self._settings({})):
+            return self._settings({})
+        if self._given.rank is None and self._modes > 1:
             self._refine(0.7 * passes)
             self._pick(({"rank": rank} for rank in self._affordable_ranks(objects)), rounds=2, tolerance=RANK_TOLERANCE)
         self._refine(passes - PRIOR_SEEDS)

@@ -39,7 +39,7 @@ def _within(settings: Settings, widening: Widening, sample: Sample, random: np.r
 
 def _ahead(settings: Settings, sample: Sample, random: np.random.Generator) -> Widening:
     """Stop the stream at many points, and forecast later entries from each. One gap ahead needs no widening."""
-    posterior, intervals, gap = sample.posterior(settings), Intervals(settings, Widening()), sample.gap()
+    posterior, intervals, gap = sample.posterior(settings), Intervals(settings, Widening()), sample.gap
     stops = np.unique(np.searchsorted(sample.times, np.quantile(sample.times, np.linspace(0.2, 0.95, CUTS)), "right"))
     horizons, errors = [np.empty(0)], [np.empty(0)]
     for start, stop in pairwise([0, *stops[stops < len(sample)]]):

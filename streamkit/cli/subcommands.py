@@ -30,7 +30,7 @@ def train(cli: StreamCLI) -> None:
     try:
         pipeline.fit()
         _finish(cli)
-    except (SystemExit, KeyboardInterrupt):
+    except SystemExit, KeyboardInterrupt:
         if pipeline.run.is_open and (last := Path(pipeline.checkpoints.last_model_path)).exists():
             command = ["lightning", "fit", "--ckpt_path", last.as_posix()]
             command += ["--config", last.with_name("config.yaml").as_posix()] * _needs_config(cli)

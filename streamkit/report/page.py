@@ -45,6 +45,7 @@ class Report:
     def write(self, path: Path, title: str, data: Sequence[str], metrics: Mapping[str, Any]) -> None:
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["cell"] = _cell
+        metrics = {name: own for name, own in metrics.items() if not isinstance(own, list)}
         figures = pd.DataFrame({"figure": list(metrics), "value": pd.Series(list(metrics.values()), dtype=object)})
         sections = [*self.lead, Section("The data", data[0], [line.strip() for line in data[1:]]), *self.sections]
         sections.append(Section("All figures", "As in metrics.json.", table=figures))

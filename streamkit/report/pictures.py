@@ -21,7 +21,7 @@ WIDER_FONTS = "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei"
 
 
 @contextmanager
-def picture(path: Path, width: float, height: float, *copies: Path) -> Iterator[Any]:
+def picture(path: Path | None, width: float, height: float, *copies: Path) -> Iterator[Any]:
     # Importing matplotlib takes half a second, which predicting need not pay.
     import matplotlib
     from matplotlib.figure import Figure
@@ -33,5 +33,5 @@ def picture(path: Path, width: float, height: float, *copies: Path) -> Iterator[
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         figure = Figure((width, height), layout="constrained")
         yield figure
-        for target in (path, *copies):
+        for target in filter(None, (path, *copies)):
             figure.savefig(target, dpi=120)

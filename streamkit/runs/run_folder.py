@@ -30,7 +30,7 @@ class RunFolder(Callback):
         self._epochs_run, self._started, self._ended = 0, 0.0, 0.0
 
     @classmethod
-    def of(cls, trainer: Trainer) -> "RunFolder | None":
+    def of(cls, trainer: Trainer) -> RunFolder | None:
         """The folder to write to, which only the first process has."""
         runs = (found for found in trainer.callbacks if isinstance(found, cls))  # type: ignore[attr-defined]
         return next(runs, None) if trainer.is_global_zero else None

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning import Callback, LightningDataModule, LightningModule
@@ -95,11 +95,7 @@ class StreamModel(LightningModule, ABC):
         return self.task.restore(checkpoint, trainer.state.fn and trainer.state.fn.value)
 
 
-Model = TypeVar("Model", bound=StreamModel)
-Data = TypeVar("Data", bound=StreamData)
-
-
-class Task(ABC, Generic[Model, Data]):
+class Task[Model: StreamModel, Data: StreamData](ABC):
     """Brings a model and its data together, and restores, predicts and reports. Only it changes both.
 
     A package names its models' base once, as in `class OwnTask(Task, serves=OwnModel)`. A stage is fit, validate or
@@ -155,8 +151,8 @@ class Task(ABC, Generic[Model, Data]):
     def splits_to_score(self) -> list[str]:
         """Which of "val" and "test" a fit ends by scoring."""
 
-    def compare(self, split: str) -> dict[str, float]:
-        """Further entries of `metrics.json`, under `compared/`, from the weights that were scored last."""
+    def compare(self, split: str) -> dict[str, Any]:
+        """Further entries of `metrics.json`, which set the weights that were scored last beside simple rivals."""
         return {}
 
     def chosen(self) -> dict[str, Any]:

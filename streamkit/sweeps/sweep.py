@@ -47,7 +47,7 @@ def sweep(arguments: Sequence[str]) -> None:
     try:
         jobs = Jobs(folder, options.processes)
         outcomes = jobs.run(fits, lambda own: plan.is_reached_by(own.metrics.get(plan.metric)))
-    except (SystemExit, KeyboardInterrupt):
+    except SystemExit, KeyboardInterrupt:
         again = ["lightning", "sweep", *arguments, *["--output", folder.as_posix()] * (not options.output)]
         print(f"\nStopped. To go on: {shlex.join(again)}")
         raise

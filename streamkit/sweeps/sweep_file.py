@@ -36,7 +36,7 @@ class SweepFile:
     """Where this differs from W&B's server."""
 
     @classmethod
-    def read(cls, path: Path) -> "SweepFile":
+    def read(cls, path: Path) -> SweepFile:
         sweep = read_yaml(path)
         metric, parameters, command = sweep.get("metric"), sweep.get("parameters"), sweep.get("command")
         if not (isinstance(metric, dict) and isinstance(parameters, dict) and isinstance(command, list)):
@@ -132,7 +132,7 @@ def _check(where: str, choices: Any, method: str) -> None:
         listed = _listed(choices)
         usable = isinstance(listed, list | range) or (method != "grid" and _distribution(choices) in DISTRIBUTIONS)
         _draw(choices, random.Random())
-    except (TypeError, ValueError, LookupError, AttributeError):
+    except TypeError, ValueError, LookupError, AttributeError:
         usable = False
     ranges = "" if method == "grid" else f", or a min and a max with one of {', '.join(DISTRIBUTIONS)}"
     require(usable, where, choices, f"a list of values{ranges}")

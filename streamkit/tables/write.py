@@ -1,9 +1,11 @@
 """Results written as tables, so that a spreadsheet keeps users' text as text."""
 
 import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
+import pandas as pd
 import pyarrow
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -35,6 +37,13 @@ def write_table(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.Re
         raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another --output.") from error
 
 
+def write_frames(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+    """The same, from frames with the same columns."""
+    batches = (pyarrow.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata() for frame in frames)
+    first = next(batches)
+    write_table(path, first.schema, (own for table in chain([first], batches) for own in table.to_batches()))
+
+
 def without_dictionaries(batch: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
     columns = [own.dictionary_decode() if pyarrow.types.is_dictionary(own.type) else own for own in batch.columns]
     return pyarrow.record_batch(columns, batch.schema.names)
@@ -63,6 +72,13 @@ def _csv_cells(cells: pyarrow.Array) -> pyarrow.Array:
         return pc.if_else(cells, "True", "False")
     if pyarrow.types.is_floating(cells.type) or pyarrow.types.is_integer(cells.type):
         return cells.cast(pyarrow.string())
+    if pyarrow.types.is_timestamp(cells.type) or pyarrow.types.is_large_string(cells.type):
+        cells = cells.dictionary_encode()
+        return _csv_texts(cells.dictionary).take(cells.indices)
+    return _csv_texts(cells)
+
+
+def _csv_texts(cells: pyarrow.Array) -> pyarrow.Array:
     if not pyarrow.types.is_string(cells.type):
         cells = pyarrow.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pyarrow.string())
     cells = _never_formulas(cells)

@@ -8,12 +8,12 @@ import numpy as np
 
 from streamkit.arrays import Floats
 from streamkit.errors import UserError
+from streamkit.tables.moments import edge, shown_range, shown_span
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.events import SAMPLE_EVENTS, Events
 from tcmbn_lightning.data.examples import Examples, predicting, snapshots, with_open_gaps
 from tcmbn_lightning.data.log import EventLog
-from tcmbn_lightning.data.moments import edge, shown_range, shown_span
 from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.shares import with_counts_at
@@ -60,7 +60,7 @@ class Dataset:
         examples = self.examples(Split.TRAIN)
         return examples.take(np.random.default_rng(0).permutation(examples.size)[:SAMPLE_EVENTS])
 
-    def all_for_training(self) -> "Dataset":
+    def all_for_training(self) -> Dataset:
         """With the periods that were held back, up to any as-of moment."""
         clock = self.schema.clock
         end = edge(clock.end, clock.tick) if clock else math.inf
@@ -69,7 +69,7 @@ class Dataset:
         whole = replace(self, events=replace(self.events, splits=splits), periods=periods, is_final=True)
         return whole.with_clock_set()
 
-    def with_clock_set(self) -> "Dataset":
+    def with_clock_set(self) -> Dataset:
         """By the training events, but for what a model has already been built with."""
         if not (clock := self.schema.clock) or not len(times := self.events.times[self.events.splits == Split.TRAIN]):
             return self
@@ -94,7 +94,7 @@ def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
     if horizon := own.schema.horizon:
         sample = own.training_sample()
         held = own.events.label_counts(sample.latest + 1, sample.until, len(labels)).indices
-        rates = np.bincount(held, minlength=len(labels)) / max((sample.until > sample.latest).sum(), 1)
+        rates = np.bincount(held, minlength=len(labels)) / max(int((sample.until > sample.latest).sum()), 1)
         gap = max(gap, horizon / GAPS_IN_HORIZON)
     schema = replace(own.schema, rates=rates.astype(np.float32).tolist(), training_gap=float(np.float32(gap)))
     return replace(own, schema=schema)

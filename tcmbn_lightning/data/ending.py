@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from streamkit.arrays import Floats
+from streamkit.tables.moments import just_after, shown_moment, tick_of, usual_silence
 from tcmbn_lightning.data.log import EventLog
-from tcmbn_lightning.data.moments import just_after, shown_moment, tick_of, usual_silence
 
 # Strays are at most one event in so many, in a table of at least so many entities.
 STRAY_ONE_IN, FEWEST_ENTITIES = 100, 20

@@ -68,7 +68,7 @@ class Events:
         counts.sum_duplicates()
         return counts
 
-    def of_sequences(self, sequences: Indices) -> "Events":
+    def of_sequences(self, sequences: Indices) -> Events:
         """One may be taken several times."""
         if np.array_equal(sequences, np.arange(len(self.entities))):
             return self
@@ -77,7 +77,7 @@ class Events:
         times, splits = self.times[events], self.splits[events]
         return Events(self.entities[sequences], starts, times, splits, label_starts, self.label_ids[rows])
 
-    def before(self, moment: float) -> "Events":
+    def before(self, moment: float) -> Events:
         """Without the entities that have no event by then."""
         if (kept := self.times < moment).all():
             return self
@@ -95,7 +95,7 @@ class Events:
             low, high = np.where(is_before, middle + 1, low), np.where(open_ & ~is_before, middle, high)
         return low
 
-    def without_lone_events(self) -> "Events":
+    def without_lone_events(self) -> Events:
         return self.of_sequences(np.flatnonzero(self.lengths > 1))
 
     def period(self, split: Split) -> tuple[float, float]:
@@ -103,7 +103,7 @@ class Events:
         times = self.times[self.splits == split]
         return float(times.min(initial=math.inf)), float(times.max(initial=-math.inf))
 
-    def extended(self, times: Floats, sizes: Indices, label_ids: Indices) -> "Events":
+    def extended(self, times: Floats, sizes: Indices, label_ids: Indices) -> Events:
         """Each sequence with one more event, which holds so many of the labels."""
         ends = self.starts[1:]
         all_sizes = np.insert(np.diff(self.label_starts), ends, sizes)
@@ -118,7 +118,7 @@ class Events:
         held = self.label_ids[np.repeat(training, np.diff(self.label_starts))]
         return np.bincount(held, minlength=labels) / max(training.sum(), 1)
 
-    def relabelled(self, new_ids: NDArray[np.int32]) -> "Events":
+    def relabelled(self, new_ids: NDArray[np.int32]) -> Events:
         """Label m becomes `new_ids[m]`, and is dropped where that is negative."""
         label_ids = new_ids[self.label_ids]
         kept = label_ids >= 0

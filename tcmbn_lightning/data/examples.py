@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkit.arrays import Flags, Floats, Indices, offsets_of, ranges
+from streamkit.tables.moments import edge
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.moments import edge
 
 
 class Examples(NamedTuple):
@@ -25,7 +25,7 @@ class Examples(NamedTuple):
     def size(self) -> int:
         return len(self.latest)
 
-    def take(self, chosen: Indices | Flags) -> "Examples":
+    def take(self, chosen: Indices | Flags) -> Examples:
         return Examples(self.entities[chosen], self.as_of[chosen], self.latest[chosen], self.until[chosen])
 
 

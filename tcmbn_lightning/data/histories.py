@@ -6,12 +6,12 @@ from typing import Any
 
 from streamkit.console import left_out_lines
 from streamkit.errors import UserError
+from streamkit.tables.moments import edge, just_after, next_tick, shown_moment, shown_range, shown_span
 from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.dataset import check_time_unit, with_labels
 from tcmbn_lightning.data.ending import without_strays
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.log import EventLog
-from tcmbn_lightning.data.moments import edge, just_after, next_tick, shown_moment, shown_range, shown_span
 from tcmbn_lightning.data.periods import end_of, read_as_of
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.sources.source import Reading

@@ -8,10 +8,10 @@ import numpy as np
 from streamkit.storage.cache import CacheEntry, program_files
 from streamkit.storage.files import absolute
 from streamkit.tables.find import common_path
+from streamkit.tables.moments import LATEST_MOMENTS
 from streamkit.tables.read import database
 from tcmbn_lightning.data.coded_rows import code_rows
 from tcmbn_lightning.data.log import DATABASE, EventLog, to_log
-from tcmbn_lightning.data.moments import LATEST_MOMENTS
 from tcmbn_lightning.data.splitting import to_learn_from
 from tcmbn_lightning.sources.choosing import files_of, read_rows
 from tcmbn_lightning.sources.resolution import rounded

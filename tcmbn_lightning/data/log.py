@@ -34,7 +34,7 @@ class EventLog:
     periods: Periods | None = None
     """Where it is split by time."""
 
-    def before(self, moment: float) -> "EventLog":
+    def before(self, moment: float) -> EventLog:
         events = self.events.before(moment)
         counts = np.bincount(events.label_ids, minlength=len(self.label_counts))
         return replace(
@@ -57,7 +57,7 @@ class EventLog:
             )
         return chosen.tolist()
 
-    def spelled_as(self, known: list[str]) -> "EventLog":
+    def spelled_as(self, known: list[str]) -> EventLog:
         """Beside one empty cell, pandas turns the label 7 into 7.0. Each takes the spelling that is known."""
         own = set(self.schema.labels)
         spellings = {id_key(name): name for name in known if name not in own}
@@ -71,7 +71,7 @@ class EventLog:
         return arrays, facts | {"provenance": vars(self.provenance)}
 
     @classmethod
-    def unpacked(cls, arrays: dict[str, Any], facts: dict[str, Any]) -> "EventLog":
+    def unpacked(cls, arrays: dict[str, Any], facts: dict[str, Any]) -> EventLog:
         label_counts, provenance = arrays.pop("label_counts"), Provenance(**facts["provenance"])
         provenance.left_out = Counter(provenance.left_out)
         events = Events(entities=np.array(facts["entities"], object), **arrays)

@@ -6,9 +6,7 @@ import numpy as np
 
 from streamkit.arrays import Floats
 from streamkit.errors import UserError
-from streamkit.tables.splits import Split
-from streamkit.tables.times import read_time
-from tcmbn_lightning.data.moments import (
+from streamkit.tables.moments import (
     edge,
     just_after,
     next_tick,
@@ -19,6 +17,8 @@ from tcmbn_lightning.data.moments import (
     tick_of,
     usual_silence,
 )
+from streamkit.tables.splits import Split
+from streamkit.tables.times import read_time
 from tcmbn_lightning.data.schema import Clock
 from tcmbn_lightning.sources.resolution import period_start
 from tcmbn_lightning.sources.source import Reading

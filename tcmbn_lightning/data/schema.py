@@ -46,7 +46,7 @@ class Schema:
     """The length of the span whose labels are predicted, or 0 for the next event's. `rates` are then of such spans."""
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> "Schema":
+    def of(cls, fields: dict[str, Any]) -> Schema:
         """From what `asdict` gave."""
         return replace(cls(**fields), clock=Clock(**clock) if (clock := fields.get("clock")) else None)
 

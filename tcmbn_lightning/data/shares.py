@@ -8,8 +8,8 @@ import numpy as np
 
 from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.compiling import jit
+from streamkit.tables.moments import edge, slack
 from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.moments import edge, slack
 from tcmbn_lightning.data.schema import Clock, Schema
 
 # How far back each count reaches, in the clock's spans. One more counts only entities' first times, over three spans.

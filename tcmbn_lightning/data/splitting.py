@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.ids import id_key
+from streamkit.tables.moments import edge, read_span, shown_moment
 from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from streamkit.tables.times import DAYS
@@ -17,7 +18,6 @@ from tcmbn_lightning.data.coded_rows import NO_SPLIT
 from tcmbn_lightning.data.ending import without_strays, without_unfinished_period
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.log import EventLog
-from tcmbn_lightning.data.moments import edge, read_horizon, shown_moment
 from tcmbn_lightning.data.periods import Periods, clock_of, horizon_periods, read_as_of
 from tcmbn_lightning.sources.source import Reading
 
@@ -27,7 +27,7 @@ Splits = NDArray[np.int8]
 def to_learn_from(log: EventLog, reading: Reading, unrounded: Floats | None) -> EventLog:
     """The sequences that there is something to learn from, each event in its split."""
     unit, clock = log.schema.time_unit, None
-    horizon = 0 if reading.horizon is None else read_horizon(reading.horizon, unit)
+    horizon = 0 if reading.horizon is None else read_span(reading.horizon, unit)
     if _shares_clock(log, reading):
         as_of = read_as_of("--data.as_of", reading.as_of, unit, reading)
         log = without_strays(log) if as_of is None else log

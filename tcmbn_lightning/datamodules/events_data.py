@@ -16,6 +16,7 @@ from streamkit.storage.checkpoints import global_seed
 from streamkit.storage.files import absolute, data_folder
 from streamkit.tables.delimited import column_key
 from streamkit.tables.formats import Frame
+from streamkit.tables.moments import plain_span, read_span, shown_span
 from streamkit.tables.read import column_names
 from streamkit.tables.splits import Split
 from streamkit.tables.times import shown_times
@@ -26,7 +27,6 @@ from tcmbn_lightning.data.groups import choose_q
 from tcmbn_lightning.data.histories import Histories, to_predict_from
 from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
-from tcmbn_lightning.data.moments import plain_span, read_horizon, shown_span
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batches import Batches, Windows
 from tcmbn_lightning.features.loader import Loader
@@ -102,7 +102,7 @@ class EventsData(StreamData):
             read_resolution(resolution)
         if horizon is not None:
             self.hparams["horizon"] = horizon = plain_span(horizon)
-            read_horizon(horizon)
+            read_span(horizon)
         if horizon is not None or as_of is not None:
             expected = "left out beside --data.horizon or --data.as_of, which split by time"
             require(column_key(split_by or "auto") in ("auto", "time", "test"), "--data.split_by", split_by, expected)
@@ -167,7 +167,7 @@ class EventsData(StreamData):
     def histories(self, trained: Schema, as_of: Any = None) -> Histories:
         """Every entity's events before the moment, for a trained model to predict from. It needs no `setup`."""
         if self.reading.horizon is not None:
-            require_horizon_of(trained, read_horizon(self.reading.horizon, trained.time_unit))
+            require_horizon_of(trained, read_span(self.reading.horizon, trained.time_unit))
         log = load_log(self.reading, self.source, self.hparams["cache"], to_predict=True)
         return to_predict_from(log, trained, self.window, as_of, self.reading)
 
@@ -198,7 +198,8 @@ class EventsData(StreamData):
         """How many events a training step usually reads, and how many its longest window does."""
         windows = self.batches(Split.TRAIN).windows
         lengths = windows.lengths + 1
-        return round(lengths.sum() * min(self.batch_size(windows) / max(len(lengths), 1), 1)), lengths.max(initial=0)
+        usual = lengths.sum() * min(self.batch_size(windows) / max(len(lengths), 1), 1)
+        return round(usual), int(lengths.max(initial=0))
 
     def train_dataloader(self) -> Loader:
         return self._loader(Split.TRAIN)

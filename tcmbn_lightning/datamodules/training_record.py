@@ -41,7 +41,7 @@ class TrainingRecord:
     """That table's events, once they have been read again."""
 
     @classmethod
-    def of(cls, data: EventsData, earlier: "TrainingRecord | None") -> "TrainingRecord":
+    def of(cls, data: EventsData, earlier: TrainingRecord | None) -> TrainingRecord:
         """Once the model is trained on this data."""
         until = float(data.events.times[data.events.splits != Split.TEST].max(initial=-math.inf))
         record = cls(arguments_of(data, **data.settled()), data.edition, data.events.fingerprint(), until)

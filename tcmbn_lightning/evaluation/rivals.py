@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamkit.tables.moments import edge
 from tcmbn_lightning.data.examples import Examples
-from tcmbn_lightning.data.moments import edge
 from tcmbn_lightning.features.batch import Batch, Counts
 from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.features.spans import weighted_count

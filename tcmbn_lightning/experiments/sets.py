@@ -28,7 +28,7 @@ class PaperSet:
     fault: str = ""
 
     @classmethod
-    def find(cls, name: str, replicates: int, download: bool) -> "PaperSet":
+    def find(cls, name: str, replicates: int, download: bool) -> PaperSet:
         config = read_yaml(find_config(f"tcmbn_{name}"))["data"]
         kind, settings = resolve_name(config["class_path"]), config["init_args"]
         variants = [{"replicate": n + 1} for n in range(replicates)] if kind is SyntheticData else [{}]

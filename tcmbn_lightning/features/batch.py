@@ -117,7 +117,7 @@ class Batch:
     def outcomes(self) -> Outcomes | None:
         return self.features.get("outcomes")
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+    def to(self, device: torch.device, non_blocking: bool = False) -> Batch:
         if self.gaps.device == device:
             return self
         parts = self.next_labels, self.gaps, self.features, self.events

@@ -58,7 +58,7 @@ class Scales(NamedTuple):
     gap: float
 
     @classmethod
-    def of(cls, schema: Schema) -> "Scales":
+    def of(cls, schema: Schema) -> Scales:
         groups = np.unique(np.array(schema.groups, str), return_inverse=True)[1]
         return cls(np.array([schema.rates], np.float32).clip(RAREST, 1 - RAREST), groups, schema.training_gap)
 

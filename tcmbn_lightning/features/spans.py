@@ -10,9 +10,9 @@ from numba import f4, f8, from_dtype, typeof
 
 from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.compiling import jit
+from streamkit.tables.moments import slack
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
-from tcmbn_lightning.data.moments import slack
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.habits import PAST, TIMES, quick_log
 from tcmbn_lightning.features.tally import INDICES, NOTHING_SAVED, Tallies

@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     strongest: float
 
     @classmethod
-    def of(cls, graphs: Sequence[LabelGraph]) -> "Layout":
+    def of(cls, graphs: Sequence[LabelGraph]) -> Layout:
         strengths = np.array([np.triu(graph.strengths) for graph in graphs])
         # Labels that avoid each other need not sit together.
         ties = np.maximum(strengths, -strengths / 4).mean(0)

@@ -54,7 +54,7 @@ class Sparsity:
         check_choice(self.gamma, self.edges)
         require(self.scale in (None, "covariance", "correlation"), "scale", self.scale, "covariance or correlation")
 
-    def graph(self, title: str, moments: Moments, noise: float = 0) -> "LabelGraph":
+    def graph(self, title: str, moments: Moments, noise: float = 0) -> LabelGraph:
         """Where the `noise` in a partial correlation is known, the defaults keep all above it, up to 120."""
         correlation = correlation_of(moments.covariance)
         if self.gamma is not None or self.scale:
@@ -81,7 +81,7 @@ class LabelGraph:
     """[labels, labels]: the edges' partial correlations, and 0 elsewhere."""
 
     @classmethod
-    def of(cls, title: str, moments: Moments, scale: Scale, solution: Solution) -> "LabelGraph":
+    def of(cls, title: str, moments: Moments, scale: Scale, solution: Solution) -> LabelGraph:
         """With all the solution's edges."""
         return cls(title, moments, scale, solution, solution.partial_correlations - np.eye(len(moments.labels)))
 

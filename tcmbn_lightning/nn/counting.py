@@ -32,7 +32,7 @@ class Encoded(NamedTuple):
     pairs: tuple[Tensor, Tensor, Tensor] | None = None
     """Of the labels that each example has had: their places among the flattened tilts, hidden units and features."""
 
-    def of_rows(self, rows: Tensor) -> "Encoded":
+    def of_rows(self, rows: Tensor) -> Encoded:
         return Encoded(self.context.index_select(0, rows), self.tilts.index_select(0, rows))
 
 

@@ -65,7 +65,7 @@ class BernoulliMixture(Distribution):
         centred = means - (weights * means).sum(-2, keepdim=True)
         return (self.log_weights[..., None] / 2).exp() * centred, weights * means * (1 - means)
 
-    def given(self, present: Sequence[int] = (), absent: Sequence[int] = ()) -> "BernoulliMixture":
+    def given(self, present: Sequence[int] = (), absent: Sequence[int] = ()) -> BernoulliMixture:
         """The distribution of the sets that hold some labels and lack others."""
         known, signs = [*present, *absent], self.logits.new_tensor([1] * len(present) + [-1] * len(absent))
         logits = self.logits.clone()
@@ -78,7 +78,9 @@ class BernoulliMixture(Distribution):
         """[..., M], among the sets that are not empty."""
         log_modes = (self.log_weights + logsigmoid(self.logits.abs()).sum(-1)).reshape(-1, self.logits.shape[-2])
         logits = self.logits.mT.reshape(len(log_modes), *self.logits.mT.shape[-2:]).contiguous()
-        sets = list(map(_branch_and_bound, *(part.double().numpy(force=True) for part in (log_modes, logits))))
+        sets = list(
+            map(_branch_and_bound, *(part.double().numpy(force=True) for part in (log_modes, logits)), strict=True)
+        )
         return self.logits.new_tensor(np.array(sets)).reshape(*self.batch_shape, *self.event_shape)
 
     @torch.no_grad()

@@ -36,7 +36,7 @@ class Asking:
     as_of: float | None
 
     @classmethod
-    def of(cls, model: EventModel, histories: Histories, *more_features: str) -> "Asking":
+    def of(cls, model: EventModel, histories: Histories, *more_features: str) -> Asking:
         if model.sees_next_time:
             raise UserError(
                 f"{type(model).__name__} needs the true time of the next event, so it can be scored but cannot "

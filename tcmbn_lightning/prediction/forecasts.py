@@ -12,9 +12,9 @@ import torch
 from streamkit.arrays import Flags, Floats32, Indices
 from streamkit.console import with_details
 from streamkit.errors import require
+from streamkit.tables.moments import shown_moment, shown_span
 from streamkit.tables.write import without_dictionaries, write_table
 from tcmbn_lightning.data.histories import Histories
-from tcmbn_lightning.data.moments import shown_moment, shown_span
 from tcmbn_lightning.evaluation.predicted_sets import predicted_sets
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.gaps import QUANTILES

@@ -5,8 +5,8 @@ from functools import cache, partial
 import numpy as np
 
 from streamkit.arrays import Indices, offsets_of
+from streamkit.tables.moments import shown_span
 from tcmbn_lightning.data.examples import Examples
-from tcmbn_lightning.data.moments import shown_span
 from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
 from tcmbn_lightning.prediction.asking import Asking

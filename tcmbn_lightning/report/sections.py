@@ -14,7 +14,7 @@ from streamkit.errors import UserError
 from streamkit.report.page import Report, Section, drawn, embedded
 from streamkit.report.resampling import units_of
 from streamkit.runs.run_folder import RunFolder
-from tcmbn_lightning.data.moments import shown_span
+from streamkit.tables.moments import shown_span
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.evaluation.comparison import MODEL, Comparison
 from tcmbn_lightning.evaluation.rivals import RIVALS

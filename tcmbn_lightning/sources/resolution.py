@@ -5,19 +5,11 @@ import re
 from dataclasses import replace
 
 from streamkit.errors import UserError, require
+from streamkit.tables.moments import UNITS
 from streamkit.tables.read import database, first_row
 from streamkit.tables.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.sources.plain_table import PlainTable
 
-UNITS = {
-    **dict.fromkeys(["s", "sec", "second"], "seconds"),
-    **dict.fromkeys(["min", "minute"], "minutes"),
-    **dict.fromkeys(["h", "hour", "hourly"], "hours"),
-    **dict.fromkeys(["d", "day", "daily"], "days"),
-    **dict.fromkeys(["w", "week", "weekly"], "weeks"),
-    **dict.fromkeys(["mo", "month", "monthly"], "months"),
-    **dict.fromkeys(["y", "year", "yearly"], "years"),
-}
 EXPECTED = "a length of time such as day, week, month, 6h or 15min, or a number above 0 in the table's own unit"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sftl_lightning.inference.warm_up import compile_loops
+from sftl_lightning.stream.warm_up import compile_loops
 from tests.sftl_lightning.helpers import FIXED_FLAGS, MODES
 
 

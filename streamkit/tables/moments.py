@@ -1,4 +1,4 @@
-"""Moments and spans on the clock that all entities share, as users give them and as they read them."""
+"""Moments and spans on a table's clock, as users give them and as they read them."""
 
 import math
 import re
@@ -11,8 +11,16 @@ import pandas as pd
 from streamkit.arrays import Floats
 from streamkit.errors import UserError, require
 from streamkit.tables.times import DAYS, SECONDS_A_DAY, shown_times
-from tcmbn_lightning.sources.resolution import UNITS
 
+UNITS = {
+    **dict.fromkeys(["s", "sec", "second"], "seconds"),
+    **dict.fromkeys(["min", "minute"], "minutes"),
+    **dict.fromkeys(["h", "hour", "hourly"], "hours"),
+    **dict.fromkeys(["d", "day", "daily"], "days"),
+    **dict.fromkeys(["w", "week", "weekly"], "weeks"),
+    **dict.fromkeys(["mo", "month", "monthly"], "months"),
+    **dict.fromkeys(["y", "year", "yearly"], "years"),
+}
 DAYS_IN = {"years": 365.25, "months": 365.25 / 12, "weeks": 7, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440}
 DAYS_IN["seconds"] = 1 / SECONDS_A_DAY
 MONTH, MONTH_SLACK = DAYS_IN["months"], 5
@@ -28,17 +36,16 @@ def plain_span(span: Any) -> Any:
     return f"{pd.Timedelta(span).total_seconds():f}s" if isinstance(span, timedelta | np.timedelta64) else span
 
 
-def read_horizon(horizon: Any, unit: str = DAYS) -> float:
-    parts = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?)? ?(?:([a-z]+?)s?)?", str(horizon).strip().lower())
+def read_span(span: Any, unit: str = DAYS, setting: str = "--data.horizon") -> float:
+    parts = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?)? ?(?:([a-z]+?)s?)?", str(span).strip().lower())
     number, name = parts.groups() if parts else (None, None)
-    require(name in UNITS if name else bool(number), "--data.horizon", horizon, EXPECTED)
+    require(name in UNITS if name else bool(number), setting, span, EXPECTED)
     if name and unit != DAYS:
         raise UserError(
-            f"The table's times are plain numbers, so the length of {horizon!r} is unknown. "
-            "Give --data.horizon as a number."
+            f"The table's times are plain numbers, so the length of {span!r} is unknown. Give {setting} as a number."
         )
     length = float(number or 1) * DAYS_IN[UNITS[name or "d"]]
-    require(0 < length < math.inf, "--data.horizon", horizon, EXPECTED)
+    require(0 < length < math.inf, setting, span, EXPECTED)
     return length
 
 

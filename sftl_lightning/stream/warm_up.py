@@ -5,8 +5,12 @@ from functools import cache
 import numpy as np
 
 from sftl_lightning.inference.intervals import Intervals, Widening
+from sftl_lightning.inference.kernels import in_order
 from sftl_lightning.inference.posterior import Posterior
+from sftl_lightning.inference.series_posterior import Priors, SeriesPosterior, Structure
 from sftl_lightning.inference.settings import DEFAULTS, Settings
+from sftl_lightning.stream.alarms import Alarms, Errors
+from sftl_lightning.stream.series import SeriesTable
 
 
 @cache
@@ -17,3 +21,9 @@ def compile_loops() -> None:
     posterior.add_objects(posterior.newcomers(np.arange(2), np.zeros((2, posterior.rank))))
     Intervals(settings, Widening()).follow(posterior.learn(times, objects, times, np.ones(1, bool)))
     posterior.smoothed(objects, times)
+    own, chains = SeriesPosterior(Structure(in_order([]), 0.0, 1.0, 0), 1.0), np.zeros(1, np.int64)
+    own.add(Priors(np.ones((1, 3)), chains - 1, times))
+    own.evidence(times, chains, times)
+    own.predict(times, chains)
+    SeriesTable(["mode"]).follow(chains - 1, times, times)
+    Alarms().follow(Errors(chains - 1, times, times, times, times, chains))

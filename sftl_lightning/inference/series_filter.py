@@ -1,0 +1,276 @@
+"""The one pass over the series' own parts.
+
+A series' value is its own part + its loading × its group's course + noise. Each own part and each course is a chain:
+a Gaussian process with its own state, laid out as in `kalman.py`. At a timestamp the chains are updated jointly and
+exactly, and then taken as independent again. For a series without a course this is the exact Kalman filter.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sftl_lightning.inference.compiled import blanks, compiled_loop, inlined, vector_helper
+from sftl_lightning.inference.kernels import (
+    Kernel,
+    Step,
+    kept_row,
+    leave_unexplained,
+    move,
+    move_state,
+    multiply,
+    set_features,
+    set_transition,
+)
+from sftl_lightning.inference.matrices import add_scaled, dot, set_scaled
+from streamkit.arrays import Flags, Floats, Indices
+
+# In standard deviations. One series moves its course by no more, and so many such errors in a row move its level.
+SURPRISE, SURPRISES_TO_JUMP, LARGEST_JUMP = 4.0, 4, 1e8
+POOLING_ROUNDS = 3
+# A series' width is the mean size of about so many latest errors, over what the model expected.
+WIDTH_MEMORY, SMALLEST_WIDTH = 300, 1e-3
+
+
+class Chains(NamedTuple):
+    """The courses, then the series."""
+
+    variances: Floats
+    """Of each coordinate's term."""
+    noises: Floats
+    courses: Indices
+    """The chain of its course, or -1."""
+    loadings: Floats
+    states: Floats
+    times: Floats
+    steps: Indices
+    latest: Indices
+    widths: Floats
+    surprises: Indices
+    """How many in a row, with their sign."""
+
+
+class Steps(NamedTuple):
+    """Every correction m += P h g, P -= P h C hᵀP, linked to its chain's previous one."""
+
+    times: Floats
+    gains: Floats
+    precisions: Floats
+    jumps: Floats
+    """The variance that was first added to the level."""
+    widths: Floats
+    previous: Indices
+
+
+class Readings(NamedTuple):
+    """Whole timestamps in order, with one series' readings of a timestamp side by side."""
+
+    times: Floats
+    chains: Indices
+    values: Floats
+    learned: Flags
+    means: Floats
+    """This and the next are filled in, before each reading is learned."""
+    stds: Floats
+    cycles: Floats
+    """The waves' part of the mean."""
+
+
+class Room(NamedTuple):
+    """For the chains of one timestamp."""
+
+    chains: Indices
+    counts: Indices
+    of_courses: Indices
+    """By course: its slot, or -1."""
+    means: Floats
+    variances: Floats
+    cycles: Floats
+    errors: Floats
+    bounds: Floats
+    messages: Floats
+    precisions: Floats
+    shifts: Floats
+    crosses: Floats
+    """P h by slot or, for tuning, by step."""
+
+    @classmethod
+    def of(cls, slots: int, courses: int, crosses: Floats) -> Room:
+        return cls._make([*blanks(slots, slots, dtype=np.int64), np.full(courses, -1), *blanks(*[slots] * 8), crosses])
+
+
+@compiled_loop()
+def filter_series(
+    kernel: Kernel,
+    chains: Chains,
+    history: Steps,
+    first_step: int,
+    readings: Readings,
+    limit: float,
+    room: Room,
+    step: Step,
+    keep_crosses: bool,
+) -> int:
+    """The history, if it has rows, is written from `first_step`. Returns the row after the last."""
+    stop = 0
+    while stop < len(readings.times):
+        start, time, learned = stop, readings.times[stop], readings.learned[stop]
+        while stop < len(readings.times) and readings.times[stop] == time and readings.learned[stop] == learned:
+            stop += 1
+        crosses = room.crosses[first_step if keep_crosses else 0 :]
+        set_features(kernel, time, step.features)
+        slots = _forecast(kernel, chains, readings, start, stop, room, crosses, step)
+        if learned:
+            _pool(chains, slots, room)
+            for slot in range(slots):
+                _correct(kernel, chains, history, first_step + slot, slot, limit, room, crosses[slot])
+            first_step += slots if len(history.times) else 0
+        for slot in range(slots):
+            if room.chains[slot] < len(room.of_courses):
+                room.of_courses[room.chains[slot]] = -1
+    return first_step
+
+
+@inlined()
+def _forecast(
+    kernel: Kernel, chains: Chains, readings: Readings, start: int, stop: int, room: Room, crosses: Floats, step: Step
+) -> int:
+    """Give each chain a slot, and each reading its forecast. Returns the number of slots."""
+    slots, time, learned = 0, readings.times[start], readings.learned[start]
+    for entry in range(start, stop):
+        chain = readings.chains[entry]
+        course = chains.courses[chain]
+        if course >= 0 and room.of_courses[course] < 0:
+            _predict(kernel, chains, course, time, learned, slots, room, crosses, step)
+            room.of_courses[course] = slots
+            slots += 1
+        if entry == start or chain != readings.chains[entry - 1]:
+            _predict(kernel, chains, chain, time, learned, slots, room, crosses, step)
+            slots += 1
+        slot = slots - 1
+        mean, variance, cycles = room.means[slot], room.variances[slot] + chains.noises[chain], room.cycles[slot]
+        if course >= 0:
+            shared, loading = room.of_courses[course], chains.loadings[chain]
+            mean += loading * room.means[shared]
+            variance += loading**2 * room.variances[shared]
+            cycles += loading * room.cycles[shared]
+        readings.means[entry], readings.cycles[entry] = mean, cycles
+        readings.stds[entry] = math.sqrt(variance) * chains.widths[chain]
+        room.counts[slot] += 1
+        room.errors[slot] += (readings.values[entry] - mean - room.errors[slot]) / room.counts[slot]
+        room.bounds[slot] = math.sqrt(variance)
+    return slots
+
+
+@vector_helper()
+def _predict(
+    kernel: Kernel,
+    chains: Chains,
+    chain: int,
+    time: float,
+    learned: bool,
+    slot: int,
+    room: Room,
+    crosses: Floats,
+    step: Step,
+) -> None:
+    state, cross, h, waves = chains.states[chain], crosses[slot], step.features, kernel.first_wave
+    set_transition(kernel, time - chains.times[chain], step)
+    if learned:
+        move_state(kernel, step, state, 0, h, cross)
+        leave_unexplained(kernel, chains.variances[chain], h, cross)
+        chains.times[chain], weights = time, h
+    else:
+        weights = crosses[slot + 1]
+        look_ahead(kernel, chains.variances[chain], state, step, weights, cross)
+    room.chains[slot], room.counts[slot], room.errors[slot] = chain, 0, 0.0
+    room.means[slot], room.variances[slot] = dot(weights, state[-1]), max(dot(h, cross), 0.0)
+    room.cycles[slot] = dot(weights[waves:], state[-1, waves:])
+
+
+@vector_helper()
+def look_ahead(kernel: Kernel, variances: Floats, state: Floats, step: Step, weights: Floats, cross: Floats) -> None:
+    """P h after a step, with the state left alone. The mean there is that of the state times `weights`, Aᵀh."""
+    set_scaled(weights, 1.0, step.features)
+    move(kernel, step, weights, 1)
+    multiply(kernel, state, weights, cross)
+    move(kernel, step, cross, 0)
+    leave_unexplained(kernel, variances, step.features, cross)
+
+
+@inlined()
+def _pool(chains: Chains, slots: int, room: Room) -> None:
+    """Each series' message to its course, and their sums. A surprise counts in full only where the others share it."""
+    for slot in range(slots):
+        room.shifts[slot] = 0.0
+    for _ in range(POOLING_ROUNDS):
+        for slot in range(slots):
+            chain = room.chains[slot]
+            room.messages[slot] = room.precisions[slot] = 0.0
+            if chains.courses[chain] >= 0:
+                shared, loading = room.of_courses[chains.courses[chain]], chains.loadings[chain]
+                weight = loading / (room.variances[slot] + chains.noises[chain] / room.counts[slot])
+                expected, bound = loading * room.shifts[shared], SURPRISE * room.bounds[slot] * chains.widths[chain]
+                bound = max(bound, SURPRISE * room.bounds[slot])
+                room.messages[slot] = weight * min(max(room.errors[slot], expected - bound), expected + bound)
+                room.precisions[slot] = weight * loading
+                room.messages[shared] += room.messages[slot]
+                room.precisions[shared] += room.precisions[slot]
+        for slot in range(slots):
+            variance = room.variances[slot]
+            room.shifts[slot] = room.messages[slot] * variance / (1 + variance * room.precisions[slot])
+
+
+@inlined()
+def _correct(
+    kernel: Kernel, chains: Chains, history: Steps, row: int, slot: int, limit: float, room: Room, cross: Floats
+) -> None:
+    chain, variance, jump = room.chains[slot], room.variances[slot], 0.0
+    if chain < len(room.of_courses):
+        gain = room.messages[slot] / (1 + variance * room.precisions[slot])
+        precision = room.precisions[slot] / (1 + variance * room.precisions[slot])
+    else:
+        error, width = room.errors[slot], max(chains.widths[chain], 1.0)
+        variance += chains.noises[chain] / room.counts[slot]
+        if chains.courses[chain] >= 0:
+            # The course as the other series see it.
+            shared, loading = room.of_courses[chains.courses[chain]], chains.loadings[chain]
+            left = room.variances[shared]
+            left /= 1 + left * (room.precisions[shared] - room.precisions[slot])
+            error -= loading * left * (room.messages[shared] - room.messages[slot])
+            variance += loading**2 * left
+        if _has_jumped(chains, chain, error / (math.sqrt(variance) * width)):
+            jump = min(error**2, LARGEST_JUMP)
+            cross[0] += jump
+        else:
+            bound = limit * room.bounds[slot] * width
+            error = min(max(error, -bound), bound)
+        gain, precision = error / (variance + jump), 1 / (variance + jump)
+        size = min(abs(room.errors[slot]) / room.bounds[slot], limit * width) * math.sqrt(math.pi / 2)
+        rate = max(3 / (chains.steps[chain] + 10), 1 / WIDTH_MEMORY)
+        chains.widths[chain] = max(chains.widths[chain] + rate * (size - chains.widths[chain]), SMALLEST_WIDTH)
+    condition(kernel, chains.states[chain], cross, gain, precision, jump)
+    chains.steps[chain] += 1
+    if len(history.times):
+        history.times[row], history.gains[row], history.precisions[row] = chains.times[chain], gain, precision
+        history.jumps[row], history.widths[row] = jump, chains.widths[chain]
+        history.previous[row], chains.latest[chain] = chains.latest[chain], row
+
+
+@inlined()
+def _has_jumped(chains: Chains, chain: int, surprise: float) -> bool:
+    sign = int(surprise > SURPRISE) - int(surprise < -SURPRISE)
+    count = sign + (chains.surprises[chain] if sign * chains.surprises[chain] > 0 else 0)
+    chains.surprises[chain] = count if abs(count) < SURPRISES_TO_JUMP else 0
+    return abs(count) >= SURPRISES_TO_JUMP
+
+
+@vector_helper()
+def condition(kernel: Kernel, state: Floats, cross: Floats, gain: float, precision: float, jump: float) -> None:
+    """`cross` already includes the jump."""
+    state[0, 0] -= jump
+    for i in range(len(cross)):
+        row, weight = kept_row(kernel, state, i), precision * cross[i]
+        for j in range(len(row)):
+            row[j] += weight * cross[j]
+    add_scaled(state[-1], gain, cross)

@@ -1,0 +1,120 @@
+"""Each series' own part, by the numbers of the series table, and its blend with the shared factors' answers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sftl_lightning.inference.observation import Normal
+from sftl_lightning.inference.records import appended, like
+from sftl_lightning.inference.series_posterior import Priors, SeriesPosterior, Structure
+from sftl_lightning.inference.settings import Settings
+from sftl_lightning.stream.series import SeriesTable
+from streamkit.arrays import Flags, Floats, Indices
+
+# Series that come once their states take this much are left to the factors.
+MOST_BYTES = 2**30
+
+
+class SeriesUnits(NamedTuple):
+    centers: Floats
+    scales: Floats
+    widenings: Floats
+    """Of its intervals: for the past, and at each of the blend's distances."""
+
+
+class Blend(NamedTuple):
+    distances: tuple[float, ...] = (1.0,)
+    shares: tuple[float, ...] = (1.0, 1.0)
+    """Of the own part in an answer: for the past, and at each distance ahead."""
+
+    def places(self, distances: Floats) -> Floats:
+        """Among the shares, with a fraction between two distances."""
+        logarithms = np.log(np.maximum(distances, self.distances[0]))
+        return np.interp(logarithms, np.log(self.distances), np.arange(1, len(self.shares))) * (distances > 0)
+
+
+class Newcomers(NamedTuple):
+    """What a series that tuning did not see starts with: a row for each group, and a last one for any other."""
+
+    mode: int
+    """The one whose objects are the groups, or -1."""
+    variances: Floats
+    units: SeriesUnits
+
+
+class OwnStart(NamedTuple):
+    structure: Structure
+    priors: Priors
+    """Of the courses, and then of the table's series."""
+    units: SeriesUnits
+    newcomers: Newcomers
+    blend: Blend = Blend()
+
+
+class OwnParts:
+    def __init__(self, posterior: SeriesPosterior, units: SeriesUnits, newcomers: Newcomers, blend: Blend) -> None:
+        self.posterior, self.units, self.blend, self._newcomers = posterior, units, blend, newcomers
+
+    @classmethod
+    def of(cls, start: OwnStart, settings: Settings) -> OwnParts:
+        posterior = SeriesPosterior(start.structure, settings.outlier_limit, settings.keep_history)
+        posterior.add(start.priors)
+        return cls(posterior, start.units, start.newcomers, start.blend)
+
+    @property
+    def count(self) -> int:
+        return self.posterior.count - self.posterior.structure.courses
+
+    @property
+    def state_bytes(self) -> int:
+        """Of one series."""
+        return 8 * self.posterior.size * (self.posterior.size + 2)
+
+    def covers(self, numbers: Indices) -> Flags:
+        return (numbers >= 0) & (numbers < self.count)
+
+    def chains(self, numbers: Indices) -> Indices:
+        return numbers + self.posterior.structure.courses
+
+    def admit(self, series: SeriesTable) -> None:
+        """The table's latest series. How they follow a course is not known, so they stand alone."""
+        mode, variances, units = self._newcomers
+        if len(codes := series.rows.codes[self.count : min(len(series), MOST_BYTES // self.state_bytes)]):
+            groups = np.minimum(codes[:, mode], len(variances) - 1) if mode >= 0 else np.full(len(codes), -1)
+            self.units = appended(self.units, self.count, SeriesUnits(*(column[groups] for column in units)))
+            self.posterior.add(Priors(variances[groups], np.full(len(codes), -1), np.zeros(len(codes))))
+
+    def learn(self, numbers: Indices, times: Floats, values: Floats, learned: Flags) -> tuple[Normal, Floats]:
+        """Each value's forecast, and the part of its mean that cycles make."""
+        centers, scales = self.units.centers[numbers], self.units.scales[numbers]
+        readings = self.posterior.learn(times, self.chains(numbers), (values - centers) / scales, learned)
+        return Normal(centers + scales * readings.means, scales * readings.stds), scales * readings.cycles
+
+    def predict(self, numbers: Indices, times: Floats) -> Normal:
+        means, stds = self.posterior.predict(times, self.chains(numbers))
+        scales = self.units.scales[numbers]
+        return Normal(self.units.centers[numbers] + scales * means, scales * stds)
+
+    def shares(self, distances: Floats) -> Floats:
+        return np.interp(self.blend.places(distances), np.arange(len(self.blend.shares)), self.blend.shares)
+
+    def blended(self, numbers: Indices, distances: Floats, own: Normal, shared: Normal) -> Normal:
+        """For values so far ahead of the stream."""
+        (fractions, places), shares = np.modf(self.blend.places(distances)), self.shares(distances)
+        near, far = (self.units.widenings[numbers, own.astype(int)] for own in (places, places + (fractions > 0)))
+        means, stds = shares * np.array(own) + (1 - shares) * np.array(shared)
+        return Normal(means, stds * (near + fractions * (far - near)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "posterior": self.posterior.state_dict(),
+            "units": {name: column[: self.count] for name, column in self.units._asdict().items()},
+            "newcomers": self._newcomers._asdict() | {"units": self._newcomers.units._asdict()},
+            "blend": self.blend._asdict(),
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any], settings: Settings) -> OwnParts:
+        posterior = SeriesPosterior.from_state_dict(state["posterior"], settings.outlier_limit, settings.keep_history)
+        newcomers = Newcomers(**state["newcomers"] | {"units": SeriesUnits(**state["newcomers"]["units"])})
+        return cls(posterior, like(newcomers.units, SeriesUnits(**state["units"])), newcomers, Blend(**state["blend"]))

@@ -1,0 +1,145 @@
+"""Choosing the series' own parts from the start of the stream: their groups, terms and variances."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sftl_lightning.inference.kernels import Term, owners
+from sftl_lightning.inference.series_posterior import Priors, Structure
+from sftl_lightning.inference.settings import Settings
+from sftl_lightning.stream.entries import Entries, series_step
+from sftl_lightning.stream.own_part import MOST_BYTES, Newcomers, OwnStart, SeriesUnits
+from sftl_lightning.stream.scaling import FEWEST_VALUES, centers_and_scales
+from sftl_lightning.stream.series import SeriesTable
+from sftl_lightning.tuning import cycles
+from sftl_lightning.tuning.groups import Groups, choose_groups
+from sftl_lightning.tuning.variances import LEVEL_VARIANCE, Fit, Readings
+from streamkit.arrays import Flags, Floats, Indices
+from streamkit.errors import UserError
+from streamkit.tables.times import DAYS
+
+# A tensor is sparse unless this share of its entries lie in series with enough values to tune on.
+DENSE = 0.7
+STATE_SIZES = 30, 200
+# Tuning reads whole series, at least this many, up to this many times `tuning_entries`.
+FEWEST_SERIES, SAMPLE_FACTOR = 8, 3
+FIRST_VALUES, LENGTH_RATIO, MOST_LENGTHS = 5, 4, 10
+
+
+class Tuned(NamedTuple):
+    start: OwnStart
+    periods: list[float]
+    read: Flags
+    """Which of the entries."""
+
+
+def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: int) -> Tuned | None:
+    """From entries with modelled values, whose series the table has. None where they cannot have own parts."""
+    numbers, size = series.find(train), min(int(math.sqrt(MOST_BYTES / 16 / len(series))), STATE_SIZES[1])
+    if series.is_full or size < STATE_SIZES[0]:
+        return _refused(given, f"{train.origin} has {len(series):,} series or more, and each needs memory")
+    scales, by_series = centers_and_scales(train.values, numbers)[:, 1], pd.Series(train.values).groupby(numbers)
+    centers = by_series.head(FIRST_VALUES).groupby(pd.Series(numbers)).median().to_numpy()
+    is_long = pd.Series(train.times).groupby(numbers).nunique().to_numpy() >= FEWEST_VALUES
+    known = is_long & (scales > 1e-12 * np.abs(centers))
+    if not known.any() or (given.own_part is None and is_long[numbers].mean() < DENSE):
+        return _refused(given, f"no series of {train.origin} starts with {FEWEST_VALUES} values that vary")
+    rows = np.flatnonzero(known[numbers])
+    times, own = train.times[rows], numbers[rows]
+    values, step = ((train.values[rows] - centers[own]) / scales[own]).clip(-1e3, 1e3), series_step(train[rows])
+    slots = np.unique(np.round((times - times[-1]) / step), return_inverse=True)[1]
+    groups = choose_groups(series.rows.codes[: len(series)], own, slots, values.clip(-6, 6))
+    read = _sampled(own, groups, SAMPLE_FACTOR * given.tuning_entries, np.random.default_rng(seed))
+    fit = _first_fit(groups, step, Readings(times, own, values), read)
+    periods = _fit_with_cycles(
+        fit, None if given.cycles is None else np.ravel(given.cycles).tolist(), train.time_unit == DAYS, step, size
+    )
+    units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
+    return Tuned(_start(fit, groups, units, known), periods, np.isin(np.arange(len(train)), rows[read]))
+
+
+def _refused(given: Settings, why: str) -> Tuned | None:
+    if given.own_part:
+        raise UserError(f"model.own_part cannot be true: {why}.\nLeave it out, and the shared factors answer alone.")
+    return None
+
+
+def _sampled(series: Indices, groups: Groups, size: int, random: np.random.Generator) -> Indices:
+    """The first entries of some series, which the groups give two by two in turn."""
+    counts, order = np.bincount(series, minlength=len(groups.of_series)), random.permutation(np.unique(series))
+    turns = pd.Series(order).groupby(groups.of_series[order]).cumcount().to_numpy() // 2
+    order = order[np.lexsort((groups.of_series[order], turns))]
+    kept = order[: max(FEWEST_SERIES, np.searchsorted(np.cumsum(counts[order]), size) + 1)]
+    return np.flatnonzero(np.isin(series, kept))[: size * 5 // 4]
+
+
+def _first_fit(groups: Groups, step: float, every: Readings, read: Indices) -> Fit:
+    """Of a level that moves at every pace from a step to the whole span."""
+    times, series, values = every.times[read], every.chains[read], every.values[read]
+    # A wrong clock at either end must not stretch the span.
+    origin, end = np.quantile(times, [0.01, 0.99])
+    span = max(float(end - origin), 4 * step)
+    lengths = 1.5 * step * LENGTH_RATIO ** np.arange(math.log(4 * span / step / 1.5, LENGTH_RATIO))
+    lengths = lengths if len(lengths) <= MOST_LENGTHS else np.geomspace(lengths[0], lengths[-1], MOST_LENGTHS)
+    terms = [Term("rough", length) for length in [0.2 * step, *lengths.tolist()]]
+    terms += [Term("smooth", 2 * length) for length in lengths[:-1].tolist()]
+
+    follows = (groups.loadings > 0) & np.isin(groups.of_series, groups.of_series[series[groups.loadings[series] > 0]])
+    followed, courses = np.unique(groups.of_series[follows], return_inverse=True)
+    count, links = len(followed), np.full(len(follows), -1)
+    links[follows] = courses
+    priors = Priors(np.empty(0), np.r_[np.full(count, -1), links], np.r_[np.zeros(count), groups.loadings * follows])
+    # Series that were not read share a pool with some that were.
+    pools = 2 * groups.of_series + follows
+    pools = np.where(np.isin(pools, pools[series]), pools, np.bincount(pools[series]).argmax())
+    changes = pd.Series(every.values.clip(-30, 30)).groupby(every.chains).diff() ** 2
+    roughness = changes.groupby(every.chains).mean().reindex(range(len(follows)))
+    roughness = np.maximum(roughness.fillna(roughness.median()).to_numpy(), 1e-10)
+    shared = np.bincount(courses, roughness[follows]) / np.bincount(courses)
+    roughness = np.r_[shared, np.where(follows, roughness / 2, roughness)]
+    structure, readings = Structure(terms, float(origin), span, count), Readings(times, series + count, values)
+    return Fit(structure, priors, np.r_[np.arange(count), count + pools], roughness, step, readings)
+
+
+def _fit_with_cycles(fit: Fit, given: list[float] | None, dated: bool, step: float, size: int) -> list[float]:
+    """Strong waves hide weak ones, so they join in rounds. Returns the cycles that were found."""
+    span, periods = fit.structure.span, sorted(given or [])
+    fit.improve(3)
+    for share in (0.4, 0.8, 1.0):
+        innovations = cycles.Innovations.of(fit.posterior)
+        if given is None and dated:
+            shown = cycles.shown_by(innovations, cycles.possible(list(cycles.CALENDAR), step, span), step)
+            periods = sorted({*periods, *shown})
+        elif given is None and len(periods) < cycles.MOST_FOUND:
+            period, gain = innovations.strongest_period(step)
+            periods = cycles.joined(periods, period) if gain > cycles.FOUND_GAIN else periods
+        if not periods:
+            break
+        waves = [term for term in cycles.promising_waves(innovations, periods, step, span) if term not in fit.terms]
+        fit.add(waves[: max(int(share * size) - len(owners(fit.terms)), 0) // 2])
+        fit.improve(2)
+    fit.improve(1 if periods else 4)
+    fit.prune()
+    fit.improve(2, apart=True)
+    return periods
+
+
+def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags) -> OwnStart:
+    """Series too short or too still to tune on start as later ones will, like the others of their group."""
+    first, (variances, courses, loadings) = fit.structure.courses, fit.priors
+    alone = (variances + loadings[:, None] ** 2 * variances[courses])[first:]
+
+    def typical(values: Floats) -> Floats:
+        by_group = pd.DataFrame(values[known]).groupby(groups.of_series[known]).median()
+        return by_group.reindex(range(groups.of_series.max() + 2)).fillna(by_group.median()).to_numpy(copy=True)
+
+    new_units = SeriesUnits(typical(units.centers)[:, 0], typical(units.scales)[:, 0], typical(units.widenings))
+    new_variances = typical(alone)
+    spread = np.ptp(units.centers[known]) / new_units.scales
+    new_variances[:, 0] = LEVEL_VARIANCE + np.minimum(spread**2, 1e6)
+    others = np.flatnonzero(~known)
+    variances[first + others] = new_variances[groups.of_series[others]]
+    units = units._replace(scales=np.where(known, units.scales, new_units.scales[groups.of_series]))
+    return OwnStart(fit.structure, fit.priors, units, Newcomers(groups.mode, new_variances, new_units))
