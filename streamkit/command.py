@@ -1,7 +1,9 @@
 """The `lightning` command. Importing Lightning takes seconds, so that waits until a subcommand needs it."""
 
+import atexit
 import errno
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -61,8 +63,17 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Imports make millions of lasting objects, which the collector would walk again and again, and once more at exit.
+    # Imports make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(COLLECTION_THRESHOLD)
-    status = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)
+    statuses.append(run(sys.argv[1:]))
+    sys.exit(statuses[0])
+
+
+def _leave(statuses: list[int]) -> None:
+    """After every other exit handler. Taking torch's modules apart would take seconds more."""
+    for status in statuses:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

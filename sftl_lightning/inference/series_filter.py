@@ -29,7 +29,9 @@ from streamkit.arrays import Flags, Floats, Indices
 SURPRISE, SURPRISES_TO_JUMP, LARGEST_JUMP = 4.0, 4, 1e8
 POOLING_ROUNDS = 3
 # A series' width is the mean size of about so many latest errors, over what the model expected.
-WIDTH_MEMORY, SMALLEST_WIDTH = 300, 1e-3
+WIDTH_MEMORY, SMALLEST_WIDTH = 300, 1e-6
+# At first it moves fast, since a series that tuning did not see may be in any unit.
+FIRST_STEPS, FIRST_RATE = 40, 0.25
 
 
 class Chains(NamedTuple):
@@ -247,7 +249,8 @@ def _correct(
             error = min(max(error, -bound), bound)
         gain, precision = error / (variance + jump), 1 / (variance + jump)
         size = min(abs(room.errors[slot]) / room.bounds[slot], limit * width) * math.sqrt(math.pi / 2)
-        rate = max(3 / (chains.steps[chain] + 10), 1 / WIDTH_MEMORY)
+        steps = chains.steps[chain]
+        rate = FIRST_RATE if steps < FIRST_STEPS else max(3 / steps, 1 / WIDTH_MEMORY)
         chains.widths[chain] = max(chains.widths[chain] + rate * (size - chains.widths[chain]), SMALLEST_WIDTH)
     condition(kernel, chains.states[chain], cross, gain, precision, jump)
     chains.steps[chain] += 1

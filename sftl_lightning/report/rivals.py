@@ -45,7 +45,7 @@ def _periods(state: Decomposition, step: float) -> dict[str, float]:
 
 def _readings(entries: SortedEntries, wanted: pd.Index, since: float, before: Readings) -> pd.DataFrame:
     """These series' mean value at each of their times since then, and at the last before."""
-    older, later = LastValues(before), []
+    older, later = LastValues(), [before]
     for start, stop in entries.spans(0, READ_AT_ONCE):
         part = Readings.of(entries.read(start, stop).of_split(Split.TRAIN))
         part = part.rows(wanted.get_indexer(part.series) >= 0)

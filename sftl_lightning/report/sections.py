@@ -27,7 +27,7 @@ ALARMS = (
 def console_scores(metrics: Mapping[str, Any], comparison: Comparison | None) -> RenderableType:
     parts: list[RenderableType] = [console_table(_score_frame(metrics), "#.4g")]
     if comparison:
-        weakest = _errors(comparison.by_series.head(CONSOLE_SERIES), "series", "RMSE of the weakest series")
+        weakest = _errors(comparison.by_series.head(CONSOLE_SERIES), "series", "weakest (RMSE)")
         parts += ["", console_table(_by_distance(comparison), "#.3g"), "", console_table(weakest, "#.3g")]
         parts += ["", Text(f"{comparison.verdict.headline}.")]
     if counts := [f"{metrics[name]:,} {kind}" for kind in KINDS if metrics.get(name := f"alarms/{kind}")]:

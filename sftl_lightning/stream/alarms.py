@@ -21,9 +21,10 @@ SPIKE, SHIFT, STUCK = range(3)
 MOST_EPISODES = 100_000
 WARM_UP, MEMORY = 30, 1000
 # One error this large opens an episode. So does a CUSUM of errors, each less the allowance, that passes its limit.
-SURPRISE, ALLOWANCE, CUSUM_LIMIT = 4.0, 0.5, 9.0
-# In values: how long a shift lasts at least, how long it is followed, and how many that are back end an episode.
-LASTING, NEW_NORMAL, BACK = 6, 500, 3
+SURPRISE, ALLOWANCE, CUSUM_LIMIT = 4.0, 0.5, 10.0
+# In values: how long a shift lasts at least, how long it is followed, and how many that are back end a spike or a
+# gradual shift, and a sharp one.
+LASTING, NEW_NORMAL, BACK, PATIENCE = 6, 500, 3, 150
 # How long the model is given to recover from an episode.
 RECOVERY = 12
 # A value is stuck once it has come this often, and twice as often as any before, in a series that has changed enough.
@@ -44,8 +45,11 @@ EPISODE = np.dtype(
 RUN = np.dtype([("total", "f8"), ("start", "f8"), ("level", "f8"), ("offset", "f8"), ("values", "i8")])
 WATCH = np.dtype(
     [
-        *((name, "i8") for name in ("seen", "checksum", "repeats", "longest", "changes", "back", "recovery")),
-        *((name, "f8") for name in ("usual", "changed", "repeated_error", "level", "size")),
+        *(
+            (name, "i8")
+            for name in ("seen", "checksum", "repeats", "longest", "changes", "back", "recovery", "was_sharp")
+        ),
+        *((name, "f8") for name in ("usual", "changed", "repeated_error", "level", "size", "previous")),
     ]
 )
 
@@ -98,8 +102,11 @@ class Alarms:
             {"kind": np.array(KINDS)[found["kind"]], "sign": np.where(found["sign"] > 0, "high", "low")}
         )
         frame = frame.assign(**{name: shown_times(found[name], time_unit) for name in ("start", "end")})
+        is_open = np.arange(len(found)) >= len(self._closed)
         frame = frame.assign(
-            ongoing=np.arange(len(found)) >= len(self._closed), rows=found["values"], score=found["score"]
+            ongoing=is_open & (self.watches.states["back"][found["series"]] < BACK),
+            rows=found["values"],
+            score=found["score"],
         )
         frame["rank"] = frame.score.groupby(found["series"]).rank(method="first", ascending=False).astype(int)
         order = np.lexsort((-frame.score, frame["rank"]))
@@ -134,15 +141,17 @@ def _follow(watches: Watches, errors: Errors, closed: np.ndarray) -> int:
         if series < 0:
             continue
         watch, episode, runs = watches.states[series], watches.episodes[series], watches.runs[series]
-        surprise = _surprise(watch, error / errors.stds[entry], episode["values"] > 0)
+        surprise = _surprise(watch, error / errors.stds[entry], episode["values"] > 0 and watch["back"] < BACK)
         is_stuck = _count_repeats(watch, errors.checksums[entry], time, surprise)
         offset = errors.levels[entry] + error - watch["level"]
-        if episode["values"] and _has_ended(watch, episode, time, offset, surprise, is_stuck):
+        if was_stuck := is_stuck or (episode["values"] > 0 and episode["kind"] == STUCK):
+            watch["recovery"], watch["back"] = RECOVERY, 0
+        if episode["values"] and (was_stuck or _has_ended(watch, episode, time, error, offset, surprise)):
             if not (is_stuck and episode["start"] >= watch["changed"]):
                 closed[count] = episode
                 count += 1
             episode["values"] = 0
-        episode["series"] = series
+        episode["series"], watch["previous"] = series, time
         if is_stuck:
             _open(episode, STUCK, watch["repeated_error"], watch["changed"], time, watch["repeats"])
             episode["score"] = SURPRISE * math.sqrt(watch["repeats"] / _most_repeats(watch))
@@ -190,20 +199,26 @@ def _is_stuck(watch: Any) -> bool:
 
 
 @inlined()
-def _has_ended(watch: Any, episode: Any, time: float, offset: float, surprise: float, is_stuck: bool) -> bool:
-    """Otherwise the value joins the episode."""
-    if is_stuck or episode["kind"] == STUCK:
-        watch["recovery"] = RECOVERY
+def _has_ended(watch: Any, episode: Any, time: float, error: float, offset: float, surprise: float) -> bool:
+    """Of a spike or a shift, which the value otherwise joins. `offset` is from the level that it began at."""
+    sign, size, is_shift = episode["sign"], watch["size"], episode["kind"] == SHIFT
+    if is_shift and sign * surprise < 1 - SURPRISE and size / 2 < abs(error) < 1.6 * size:
+        # The model had followed the shift, so its end is a surprise too.
+        episode["values"] += watch["back"]
+        episode["end"], watch["recovery"] = watch["previous"], RECOVERY
         return True
-    if episode["sign"] * offset <= watch["size"] / 2:
+    is_another = abs(surprise) > SURPRISE and abs((offset - sign * size) * surprise / error) > SURPRISE
+    if (is_shift and is_another) or episode["values"] >= NEW_NORMAL:
+        return True
+    if sign * offset <= size / 2:
         watch["back"] += 1
-        if watch["back"] >= BACK:
-            watch["recovery"] = RECOVERY if episode["kind"] == SHIFT else 0
-        return watch["back"] >= BACK
-    if episode["values"] >= NEW_NORMAL or (episode["values"] > 2 * RECOVERY and abs(surprise) > 1.5 * SURPRISE):
-        return True
+        # A series wanders too, so a shift that began sharply is given time to end so.
+        waits = is_shift and watch["was_sharp"] and watch["back"] < PATIENCE
+        if watch["back"] >= BACK and not waits:
+            watch["recovery"] = RECOVERY if is_shift else 0
+        return watch["back"] >= BACK and not waits
     episode["values"] += 1 + watch["back"]
-    episode["end"], episode["score"], watch["back"] = time, max(episode["score"], episode["sign"] * surprise), 0
+    episode["end"], episode["score"], watch["back"] = time, max(episode["score"], sign * surprise), 0
     if episode["values"] >= LASTING:
         episode["kind"] = SHIFT
     return False
@@ -221,9 +236,10 @@ def _look_out(watch: Any, episode: Any, runs: Any, time: float, error: float, le
         if sign * surprise > SURPRISE:
             _open(episode, SPIKE, sign, time, time, 1)
             watch["level"], watch["size"], watch["back"], episode["score"] = level, abs(error), 0, abs(surprise)
+            watch["was_sharp"] = True
         elif run["total"] > CUSUM_LIMIT and watch["repeats"] < FEWEST_REPEATS and not episode["values"]:
             _open(episode, SHIFT if run["values"] >= LASTING else SPIKE, sign, run["start"], time, run["values"])
-            watch["level"], watch["size"], watch["back"] = run["level"], run["offset"], 0
+            watch["level"], watch["size"], watch["back"], watch["was_sharp"] = run["level"], run["offset"], 0, False
             episode["score"] = (run["total"] + ALLOWANCE * run["values"]) / math.sqrt(run["values"])
 
 

@@ -110,17 +110,20 @@ class Decomposition:
         """Forecast whole timestamps, none of them late, one by one, and learn each one's training entries."""
         self.check(entries, to_learn=True)
         learned, times = entries.records["split"] == Split.TRAIN, entries.times
-        numbers, inner = (
-            self._admit(entries, learned),
-            entries.with_values(modelled(entries.values, self.settings.counts)),
-        )
+        numbers = self.series.find(entries)
+        inner = entries.with_values(modelled(entries.values, self.settings.counts))
+        if not self.series.is_full and (new := learned & (numbers < 0)).any():
+            self._admit(inner[new])
+            numbers = self.series.find(entries)
+        self.series.follow(numbers[learned], times[learned], entries.values[learned])
         units = self.scaling.follow(inner)
         normal, cycles = np.array(self.factors.learn(inner, units)), np.zeros(len(entries))
         if self.own and (rows := self.own.covers(numbers) & units.settled).any():
             own, cycles[rows] = self.own.learn(numbers[rows], times[rows], inner.values[rows], learned[rows])
             distances = distances_ahead(self.latest.time, times, learned)[rows]
-            normal[:, rows] = self.own.blended(numbers[rows], distances, own, Normal(*normal[:, rows]))
-        self.series.follow(numbers[learned], times[learned], entries.values[learned])
+            blended = self.own.blended(numbers[rows], distances, own, Normal(*normal[:, rows]))
+            has_begun = self.own.has_begun(numbers[rows], times[rows], self.series)
+            normal[:, rows] = np.where(has_begun, blended, normal[:, rows])
         errors = numbers, times, inner.values - normal[0], normal[1], normal[0] - cycles
         self.alarms.follow(Errors(*(own[learned] for own in (*errors, hash_array(entries.values).view(np.int64)))))
         answers = self._answers(entries, Normal(*normal), self.series.cannot_be_negative(numbers, times))
@@ -152,16 +155,11 @@ class Decomposition:
     def episodes(self) -> pd.DataFrame:
         return self.alarms.frame(self.series, self.time_unit)
 
-    def _admit(self, entries: Entries, learned: np.ndarray) -> Indices:
-        """Each entry's series, of which the learned ones may be new."""
-        numbers = self.series.find(entries)
-        if self.series.is_full or not (new := learned & (numbers < 0)).any():
-            return numbers
-        self.series.add(entries[new])
+    def _admit(self, entries: Entries) -> None:
+        firsts = self.series.add(entries)
         self.alarms.admit(len(self.series))
         if self.own:
-            self.own.admit(self.series)
-        return self.series.find(entries)
+            self.own.admit(self.series, firsts.values)
 
     def _predict(self, entries: Entries, numbers: Indices) -> Answers:
         units, distances = self.scaling.of(entries), entries.times - self.latest.time

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sftl_lightning.inference.observation import Normal
-from sftl_lightning.inference.records import appended, like
+from sftl_lightning.inference.records import appended
 from sftl_lightning.inference.series_posterior import Priors, SeriesPosterior, Structure
 from sftl_lightning.inference.settings import Settings
 from sftl_lightning.stream.series import SeriesTable
@@ -36,10 +36,13 @@ class Blend(NamedTuple):
 class Newcomers(NamedTuple):
     """What a series that tuning did not see starts with: a row for each group, and a last one for any other."""
 
+    first: int
+    """The number of the first such series."""
     mode: int
     """The one whose objects are the groups, or -1."""
     variances: Floats
-    units: SeriesUnits
+    scales: Floats
+    widenings: Floats
 
 
 class OwnStart(NamedTuple):
@@ -76,13 +79,18 @@ class OwnParts:
     def chains(self, numbers: Indices) -> Indices:
         return numbers + self.posterior.structure.courses
 
-    def admit(self, series: SeriesTable) -> None:
+    def admit(self, series: SeriesTable, first_values: Floats) -> None:
         """The table's latest series. How they follow a course is not known, so they stand alone."""
-        mode, variances, units = self._newcomers
-        if len(codes := series.rows.codes[self.count : min(len(series), MOST_BYTES // self.state_bytes)]):
-            groups = np.minimum(codes[:, mode], len(variances) - 1) if mode >= 0 else np.full(len(codes), -1)
-            self.units = appended(self.units, self.count, SeriesUnits(*(column[groups] for column in units)))
-            self.posterior.add(Priors(variances[groups], np.full(len(codes), -1), np.zeros(len(codes))))
+        _, mode, variances, scales, widenings = self._newcomers
+        if count := len(codes := series.rows.codes[self.count : min(len(series), MOST_BYTES // self.state_bytes)]):
+            groups = np.minimum(codes[:, mode], len(variances) - 1) if mode >= 0 else np.full(count, -1)
+            units = SeriesUnits(first_values[:count], scales[groups], widenings[groups])
+            self.units = appended(self.units, self.count, units)
+            self.posterior.add(Priors(variances[groups], np.full(count, -1), np.zeros(count)))
+
+    def has_begun(self, numbers: Indices, times: Floats, series: SeriesTable) -> Flags:
+        """A newcomer is centered on its first value, so it cannot forecast that."""
+        return (numbers < self._newcomers.first) | (times > series.rows.firsts[numbers])
 
     def learn(self, numbers: Indices, times: Floats, values: Floats, learned: Flags) -> tuple[Normal, Floats]:
         """Each value's forecast, and the part of its mean that cycles make."""
@@ -109,12 +117,11 @@ class OwnParts:
         return {
             "posterior": self.posterior.state_dict(),
             "units": {name: column[: self.count] for name, column in self.units._asdict().items()},
-            "newcomers": self._newcomers._asdict() | {"units": self._newcomers.units._asdict()},
+            "newcomers": self._newcomers._asdict(),
             "blend": self.blend._asdict(),
         }
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], settings: Settings) -> OwnParts:
         posterior = SeriesPosterior.from_state_dict(state["posterior"], settings.outlier_limit, settings.keep_history)
-        newcomers = Newcomers(**state["newcomers"] | {"units": SeriesUnits(**state["newcomers"]["units"])})
-        return cls(posterior, like(newcomers.units, SeriesUnits(**state["units"])), newcomers, Blend(**state["blend"]))
+        return cls(posterior, SeriesUnits(**state["units"]), Newcomers(**state["newcomers"]), Blend(**state["blend"]))

@@ -57,17 +57,16 @@ class SeriesTable:
         places, checksums = pd.factorize(entries.series)
         return np.array([self.numbers.get(checksum, -1) for checksum in checksums.tolist()], np.int64)[places]
 
-    def add(self, entries: Entries) -> None:
-        """Their new series, in the order of their first entries."""
-        if self.is_full or not len(new := np.flatnonzero(self.find(entries) < 0)):
-            return
-        firsts = entries[new[np.sort(np.unique(entries.series[new], return_index=True)[1])][: MOST_SERIES - len(self)]]
+    def add(self, entries: Entries) -> Entries:
+        """Their series, which are all new. Returns the first entry of each, in the order of their numbers."""
+        firsts = entries[np.sort(np.unique(entries.series, return_index=True)[1])[: MOST_SERIES - len(self)]]
         codes = []
         for mode, known in self.objects.items():
             names, places = firsts.objects(mode)
             codes.append([known.setdefault(name, len(known)) for name in names[places]])
         self.rows = appended(self.rows, len(self), _new_rows(np.column_stack(codes)))
         self.numbers.update(zip(firsts.series.tolist(), range(len(self), len(self) + len(firsts)), strict=True))
+        return firsts
 
     def follow(self, numbers: Indices, times: Floats, values: Floats) -> None:
         """Take in learned entries."""

@@ -13,7 +13,7 @@ from sftl_lightning.stream.entries import Entries, series_step
 from sftl_lightning.stream.own_part import Blend, OwnStart
 from streamkit.arrays import Floats, Indices
 
-HELD_OUT, CUTS, FIRST_CUT, FORECASTS_A_BAND = 0.05, 40, 0.35, 200
+HELD_OUT, CUTS, FIRST_CUT, FORECASTS_A_BAND = 0.05, 40, 0.6, 200
 # In steps ahead: where each band of distances ends.
 BANDS = 0, 1.5, 6.5, 30, 200
 FEWEST_ERRORS = 30
@@ -47,7 +47,7 @@ def with_blend(start: OwnStart, state: Decomposition, entries: Entries, seed: in
     shares, widenings = zip(*(_measured(trial, band, pools) for band in bands), strict=True)
     table, newcomers = np.column_stack(widenings), start.newcomers
     typical = np.tile(np.median(table, axis=0), (len(newcomers.variances), 1))
-    newcomers = newcomers._replace(units=newcomers.units._replace(widenings=typical))
+    newcomers = newcomers._replace(widenings=typical)
     return start._replace(
         units=start.units._replace(widenings=table), newcomers=newcomers, blend=Blend(tuple(distances), shares)
     )

@@ -16,7 +16,7 @@ CALENDAR = {1.0: 72, 7.0: 84, 365.25: 12}
 MOST_HARMONICS, FEWEST_TURNS, MOST_FOUND = 36, 1.8, 2
 # In log likelihood: what a cycle's low harmonics must promise, what one of unknown length must, what any further
 # harmonic must, and what one does by chance in each pool.
-CYCLE_GAIN, FOUND_GAIN, HARMONIC_GAIN, CHANCE = 6.0, 12.0, 0.7, 0.2
+CYCLE_GAIN, FOUND_GAIN, HARMONIC_GAIN, CHANCE = 6.0, 12.0, 2.0, 0.2
 CYCLE_RATIO, LOW = 2.5, 4
 # In turns of the cycle: how long its shape lasts at least, and how long passing changes of its low harmonics do.
 LASTING, PASSING = 50, (2, 15)

@@ -15,7 +15,7 @@ from sftl_lightning.stream.scaling import FEWEST_VALUES, centers_and_scales
 from sftl_lightning.stream.series import SeriesTable
 from sftl_lightning.tuning import cycles
 from sftl_lightning.tuning.groups import Groups, choose_groups
-from sftl_lightning.tuning.variances import LEVEL_VARIANCE, Fit, Readings
+from sftl_lightning.tuning.variances import Fit, Readings
 from streamkit.arrays import Flags, Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.times import DAYS
@@ -41,7 +41,7 @@ def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: i
     if series.is_full or size < STATE_SIZES[0]:
         return _refused(given, f"{train.origin} has {len(series):,} series or more, and each needs memory")
     scales, by_series = centers_and_scales(train.values, numbers)[:, 1], pd.Series(train.values).groupby(numbers)
-    centers = by_series.head(FIRST_VALUES).groupby(pd.Series(numbers)).median().to_numpy()
+    centers = by_series.head(FIRST_VALUES).groupby(pd.Series(numbers)).median().to_numpy(copy=True)
     is_long = pd.Series(train.times).groupby(numbers).nunique().to_numpy() >= FEWEST_VALUES
     known = is_long & (scales > 1e-12 * np.abs(centers))
     if not known.any() or (given.own_part is None and is_long[numbers].mean() < DENSE):
@@ -135,11 +135,10 @@ def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags) -> OwnSta
         by_group = pd.DataFrame(values[known]).groupby(groups.of_series[known]).median()
         return by_group.reindex(range(groups.of_series.max() + 2)).fillna(by_group.median()).to_numpy(copy=True)
 
-    new_units = SeriesUnits(typical(units.centers)[:, 0], typical(units.scales)[:, 0], typical(units.widenings))
-    new_variances = typical(alone)
-    spread = np.ptp(units.centers[known]) / new_units.scales
-    new_variances[:, 0] = LEVEL_VARIANCE + np.minimum(spread**2, 1e6)
+    newcomers = Newcomers(
+        len(known), groups.mode, typical(alone), typical(units.scales)[:, 0], typical(units.widenings)
+    )
     others = np.flatnonzero(~known)
-    variances[first + others] = new_variances[groups.of_series[others]]
-    units = units._replace(scales=np.where(known, units.scales, new_units.scales[groups.of_series]))
-    return OwnStart(fit.structure, fit.priors, units, Newcomers(groups.mode, new_variances, new_units))
+    variances[first + others] = newcomers.variances[groups.of_series[others]]
+    units = units._replace(scales=np.where(known, units.scales, newcomers.scales[groups.of_series]))
+    return OwnStart(fit.structure, fit.priors, units, newcomers)

@@ -25,7 +25,7 @@ from streamkit.tables.splits import Split
 
 # The scaling and the sample come from this many times `tuning_entries`, from the start of the stream.
 HEAD_FACTOR = 25
-FEWEST_ENTRIES, FEWEST_TIMESTAMPS = 100, 5
+FEWEST_ENTRIES, FEWEST_TIMESTAMPS, FEWEST_FOR_OWN_PARTS = 100, 5, 36
 # Beside own parts, the factors are tuned in full only where a rough guess already earns this share of some answers.
 PROMISING_SHARE = 0.5
 TOO_FEW = f"Tuning needs {FEWEST_ENTRIES} entries at {FEWEST_TIMESTAMPS} times, so open settings have fixed defaults."
@@ -70,7 +70,11 @@ def _start(given: Settings, columns: TensorColumns, head: Entries, seed: int, sh
         elif not sample.has_validation:
             sample = sample[~sample.validation]
     beginnings = _Beginnings(start, columns, train, sample, random, seed)
-    if len(train) and (given.own_part or given.cycles or (sample and given.own_part is None)):
+    if len(train) and (
+        given.own_part
+        or given.cycles
+        or (given.tuning_passes and given.own_part is None and len(train) >= FEWEST_FOR_OWN_PARTS)
+    ):
         beginnings.tune_own_parts(given)
     settings = search(given, sample, head.object_count, seed, shared, beginnings.needs_factors) if sample else untuned
     return beginnings.final(settings)
@@ -119,7 +123,7 @@ class _Beginnings:
                 widening=measure_widening(settings, sample, deepcopy(self._random)), tuned_on=len(sample)
             )
         if tuned:
-            start = start._replace(series=self._series, own=tuned.start)
+            start = start._replace(series=self._series, own=tuned.start, tuned_on=start.tuned_on or len(self._train))
             trial = Decomposition(self._columns, self._train.time_unit, deepcopy(start))
             start = start._replace(own=with_blend(tuned.start, trial, self._train[tuned.read], self._seed))
         self._latest = start

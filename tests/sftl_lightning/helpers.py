@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 
 MODES = ["site", "sensor"]
 # Nothing is left to the data, so streams that begin with different frames can be compared.
@@ -26,21 +25,3 @@ def with_splits(frame, seed=1, **shares):
         [*shares, "train"], len(frame), p=[*shares.values(), 1 - sum(shares.values())]
     )
     return frame.assign(split=splits)
-
-
-def sensors(days=28, sites=3, seed=0, weekly=0.0, noise=0.3, step="1h"):
-    """Simulated readings of two sensors: a daily wave, weather that the sites share, a wander of their own, and noise."""
-    random = np.random.default_rng(seed)
-    time = pd.date_range("2024-01-01", pd.Timestamp("2024-01-01") + pd.Timedelta(days=days), freq=step)[:-1]
-    day, parts = ((time - time[0]) / pd.Timedelta("1D")).to_numpy(), []
-
-    def wander(size):
-        return lfilter([size * np.sqrt(1 - 0.95**2)], [1, -0.95], random.normal(size=len(time)))
-
-    for sensor, level in (("heat", 20), ("flow", 50)):
-        shared = wander(0.6) + weekly * (time.dayofweek >= 5)
-        for site in range(sites):
-            wave = random.uniform(1.5, 3) * np.sin(2 * np.pi * day + random.uniform(0, 1))
-            value = level + 2 * site + wave + shared + wander(0.2) + random.normal(0, noise, len(time))
-            parts.append(pd.DataFrame({"site": f"site{site}", "sensor": sensor, "time": time, "value": value}))
-    return pd.concat(parts, ignore_index=True)

@@ -33,8 +33,9 @@ def stored(stream):
 
 
 def assert_same_state(left, right):
-    for part in ("posterior", "intervals", "latest", "last_values"):
-        torch.testing.assert_close(left.pop(part), right.pop(part), rtol=0, atol=0)
+    assert left["series"].pop("objects") == right["series"].pop("objects")
+    for part in ("posterior", "intervals", "latest", "last_values", "series", "alarms"):
+        torch.testing.assert_close(left.pop(part), right.pop(part), rtol=0, atol=0, equal_nan=True)
     assert left == right
 
 
@@ -81,7 +82,7 @@ def test_running_scores_are_those_of_the_forecasts():
     assert stream.scores == pytest.approx(expected)
 
 
-def test_an_unseen_object_predicts_from_its_prior_and_may_join_later():
+def test_an_unseen_object_has_its_prior_factors_and_may_join_later():
     stream = learned()
     prior = stream.factors("site", [10, 200], ["late"])
     assert prior["std"].tolist() == pytest.approx([np.sqrt(0.1 + 0.2)] * 6)
@@ -109,7 +110,7 @@ def test_without_a_history_the_state_does_not_grow_and_forecasts_are_the_same():
     for stream in (short, full):
         stream.save("state.ckpt")
         sizes.append(Path("state.ckpt").stat().st_size)
-    assert sizes[1] - sizes[0] < 200
+    assert sizes[1] - sizes[0] < 600  # A few alarms.
     future = QUERIES.assign(time=QUERIES.time + 604)
     assert_frame_equal(full.predict(future), learned(long).predict(future))
     with pytest.raises(UserError, match=r"data row 1: .* keeps no past"):
@@ -119,7 +120,7 @@ def test_without_a_history_the_state_does_not_grow_and_forecasts_are_the_same():
 @pytest.mark.parametrize(
     ("spoil", "named"),
     [
-        (lambda frame: frame.assign(time=[61, 58.5, 62]), r"data row 2: its time, 58.5, is before .* 59"),
+        (lambda frame: frame.assign(time=[61, 5800, 62]), r"data row 2: its time, 5800, is 5,738 after .* 62"),
         (lambda frame: frame.assign(value=[1, 2, np.inf]), r"data row 3: column 'value' holds 'inf'"),
         (lambda frame: frame.assign(value=["1", "high", "3"]), r"data row 2: column 'value' holds 'high'"),
         (lambda frame: frame.assign(time=[61, np.inf, 62]), r"data row 2: cannot read 'inf'"),
@@ -251,8 +252,9 @@ def test_a_damaged_stream_is_refused_before_the_loops_read_it(damage):
         TensorStream.load("state.ckpt")
 
 
-def test_a_stream_of_format_1_predicts_as_it_did_and_carries_on():
-    stream = TensorStream.load(ROOT / "tests/stored/stream_format_1.ckpt")
-    expected = pd.read_csv(ROOT / "tests/stored/stream_answers.csv")
+@pytest.mark.parametrize(("version", "answers"), [(1, "stream_answers.csv"), (3, "stream_3_answers.csv")])
+def test_a_stream_of_an_older_format_predicts_as_it_did_and_carries_on(version, answers):
+    stream = TensorStream.load(ROOT / f"tests/stored/stream_format_{version}.ckpt")
+    expected = pd.read_csv(ROOT / "tests/stored" / answers)
     stream.update(expected.drop(columns=["mean", "std"]).query("time >= 22"))
-    assert_frame_equal(stream.predict(expected.drop(columns=["mean", "std"])), expected, rtol=1e-7)
+    assert_frame_equal(stream.predict(expected.drop(columns=["mean", "std"]))[list(expected)], expected, rtol=1e-7)

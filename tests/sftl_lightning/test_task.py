@@ -44,6 +44,7 @@ def test_the_simulation_recovers_the_entries_and_the_factors(lightning):
     assert {path.name for path in run.folder.iterdir()} == {
         *("config.yaml", "chosen.yaml", "best.ckpt", "last.ckpt", "metrics.json", "history.csv"),
         *("online.csv", "online.png", "anomalies.csv", "trajectories.png"),
+        *("alarms.csv", "backtest.csv", "forecast.png"),
     }
 
 
@@ -130,7 +131,7 @@ def test_a_broken_run_resumes_at_its_offset_and_a_finished_one_learns_nothing_tw
 @pytest.mark.parametrize(
     ("change", "options", "named"),
     [
-        ({"time": [70, 12, 71]}, [], "later.csv, data row 2: its time, 12.0, is before"),
+        ({"time": [70, 1200, 71]}, [], "later.csv, data row 2: its time, 1200, is 1,129 after"),
         ({"value": [1, 2, "-inf"]}, [], "later.csv, data row 3: column 'value' holds '-inf'"),
         ({"value": ["NaN", 2, 3]}, [], "later.csv, data row 1: column 'value' holds 'NaN'"),
         ({"depth": 1}, ["--data.modes=[site, sensor, depth]"], "but the stream has ['site', 'sensor']"),
@@ -201,7 +202,12 @@ def test_without_a_history_no_observation_is_stored(fit_frame):
     [
         ("fit --config tensor", "needs --data.path"),
         ("fit --config tensor --data.path t.csv", "--data.modes '[site, sensor]'"),
-        ("fit --config tensor --data.path t.csv --data.modes site", "two or more columns"),
+        ("fit --config tensor --data.path t.csv --data.modes site --model.form tucker", "there is one mode"),
+        ("fit --config tensor --data.path t.csv --data.modes site --model.bounds {x:[0,1]}", "bounds"),
+        ("predict --ckpt_path s.ckpt --horizon 24h --output o.csv", "Give --horizon as a number"),
+        ("predict --ckpt_path s.ckpt --horizon 0.1 --output o.csv", "shorter than the step"),
+        ("predict --ckpt_path s.ckpt --grid 1e-8 --output o.csv", "the limit is"),
+        ("predict --ckpt_path s.ckpt --horizon 5 --data.path t.csv --output o.csv", "read no table"),
         ("fit --config tensor --data.path t.csv --data.modes site,time", "must be different columns"),
         ("fit --config tensor --data.path t.csv --data.modes site,sensor --data.value y", "no column 'y'"),
         ("fit --config tensor --data.path t.csv --data.modes site,sensor --model.rank [2,3]", "one number for CP"),
@@ -228,7 +234,7 @@ def test_a_plain_trainer_fits_and_tests():
     model, data = SFTL(**FIXED), TensorData("frame.parquet", MODES)
     trainer = Trainer(accelerator="cpu", max_epochs=3, logger=False, enable_progress_bar=False)
     trainer.fit(model, data)
-    assert model.state.posterior.entry_count == (SPLIT.split == "train").sum()
+    assert model.state.factors.posterior.entry_count == (SPLIT.split == "train").sum()
     trainer.save_checkpoint("plain.ckpt")
     (found,) = trainer.test(SFTL.load_from_checkpoint("plain.ckpt"), data)
     assert found == trainer.test(model, data)[0]

@@ -1,7 +1,5 @@
 """A stream that goes on for long: exact times, repeats, a history that fills, and the verdict on it."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,11 +9,10 @@ from pandas.testing import assert_frame_equal
 
 from sftl_lightning import TensorStream
 from sftl_lightning.inference import posterior
-from sftl_lightning.report import last_value
 from sftl_lightning.stream import limits
 from streamkit.errors import UserError
 from streamkit.tables.times import DAYS, shown_times
-from tests.sftl_lightning.helpers import MODES, waves, with_splits
+from tests.sftl_lightning.helpers import waves, with_splits
 from tests.sftl_lightning.test_api import FRAME, QUERIES, learned
 
 FUTURE = QUERIES.assign(time=QUERIES.time + 1000)
@@ -140,26 +137,31 @@ def test_a_history_saved_in_blocks_opens_whole(monkeypatch):
     assert_frame_equal(TensorStream.load("state.ckpt").predict(QUERIES), learned().predict(QUERIES), check_exact=True)
 
 
-def compared(run):
-    page = (run.folder / "report.html").read_text()
-    count, rmse = re.search(r"last ([\d,]+) entries.*against (\S+) from repeating", page).groups()
-    return int(count), float(rmse)
+def test_late_rows_are_counted_and_the_rest_is_learned(fit_frame, lightning):
+    early, later = FRAME[FRAME.time < 50], pd.concat([FRAME[FRAME.time >= 50], FRAME[:2]])
+    stream = learned(early)
+    with pytest.warns(UserWarning, match="2 rows are older"):
+        assert stream.update(later)["mean"].isna().tolist() == [False] * 60 + [True] * 2
+    later.to_csv("later.csv", index=False)
+    run = lightning("fit", "--ckpt_path", fit_frame(early).folder / "last.ckpt", "--data.path=later.csv")
+    assert (stream.rows_late, run.metrics["data/rows_late"], "2 rows are older" in run.out) == (2, 2, True)
+    for found in (stream, TensorStream.load(run.folder / "last.ckpt")):
+        assert_frame_equal(found.predict(QUERIES), learned().predict(QUERIES))
 
 
-@pytest.mark.parametrize("way", ["long", "long without a history", "resumed", "later file", "saved from Python"])
-def test_the_last_value_reaches_back_to_each_series_previous_entry(fit_frame, lightning, monkeypatch, way):
-    frame = waves((20, 15), times=100, entries=20).drop_duplicates([*MODES, "time"])
-    if way.startswith("long"):
-        monkeypatch.setattr(last_value, "KEPT_ENTRIES", 100)
-        run = fit_frame(frame, "--data.chunk_size=1", f"--model.keep_history={way == 'long'}", "--report=true")
-    elif way == "resumed":
-        first = fit_frame(frame, "--data.chunk_size=1", "--trainer.max_steps=94", "--model.keep_history=false")
-        run = lightning("fit", "--ckpt_path", first.folder / "last.ckpt", "--report=true")
-    else:
-        learned(early := frame[frame.time < 94]).save(checkpoint := "early.ckpt")
-        checkpoint = fit_frame(early).folder / "last.ckpt" if way == "later file" else checkpoint
-        frame[frame.time >= 94].to_csv("later.csv", index=False)
-        run = lightning("fit", "--ckpt_path", checkpoint, "--data.path=later.csv", "--report=true")
-    count, rmse = compared(run)
-    changes = frame.groupby(MODES).value.diff().dropna().tail(count)
-    assert (50 < count < 80, rmse) == (True, pytest.approx(np.sqrt((changes**2).mean()), rel=1e-3))
+def test_a_wrong_clock_is_refused_and_a_real_pause_can_be_allowed(fit_frame, lightning):
+    dated = FRAME.assign(time=pd.Timestamp("2024") + pd.to_timedelta(FRAME.time, "h"))
+    wrong = dated[:1].assign(time=pd.Timestamp("2037"))
+    assert "data row 361: its time, 2037-01-01, is 13 years after" in fit_frame(pd.concat([dated, wrong])).err
+    campaigns = pd.concat([dated, dated.assign(time=dated.time + pd.Timedelta(days=900))])
+    assert learned(campaigns).time == campaigns.time.max()
+    stream = learned(dated)
+    with pytest.raises(UserError, match="allow_leap=True"):
+        stream.update(wrong)
+    stream.save("stream.ckpt")
+    stream.update(wrong, allow_leap=True)
+    wrong.to_csv("wrong.csv")
+    run = lightning("fit", "--ckpt_path=stream.ckpt", "--data.path=wrong.csv", "--data.allow_leap=true")
+    assert stream.time == TensorStream.load(run.folder / "last.ckpt").time == pd.Timestamp("2037")
+    wrong.assign(time="2099-01-01").to_csv("wrong.csv")
+    assert "--data.allow_leap" in lightning("fit", "--ckpt_path", run.folder / "last.ckpt").err

@@ -1,0 +1,54 @@
+"""Faults planted in simulated sensors."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.sensors import MODES, found, sensors, with_faults
+from sftl_lightning import TensorStream
+
+FRAME = sensors(days=40, sites=5, seed=5)
+CUT = pd.Timestamp("2024-01-15")
+
+
+@pytest.fixture(scope="module")
+def alarms_of():
+    begun = TensorStream(MODES, tuning_passes=30, rank=2)
+    begun.update(FRAME[FRAME.time < CUT])
+
+    def alarms(frame):
+        stream = copy.deepcopy(begun)
+        stream.update(frame[frame.time >= CUT])
+        return stream.alarms()
+
+    return alarms
+
+
+def test_clean_series_have_under_one_episode_a_month(alarms_of):
+    assert len(alarms_of(FRAME)) < 10 * 40 / 30
+
+
+@pytest.mark.parametrize("kind", ["spike", "shift", "stuck"])
+def test_each_kind_is_found_with_its_sign_start_and_end(alarms_of, kind):
+    frame, faults = with_faults(FRAME, kind, 6, CUT)
+    alarms = alarms_of(frame)
+    assert (found(faults, alarms).mean() >= 0.9).all()
+    assert (len(alarms) < 10 + 10 * 40 / 30, alarms["rank"].is_monotonic_increasing) == (True, True)
+
+
+def test_a_fault_that_has_not_ended_is_ongoing(alarms_of):
+    stuck = (FRAME.site + FRAME.sensor == "site1heat") & (FRAME.time >= "2024-02-09")
+    ongoing = alarms_of(FRAME.assign(value=FRAME.value.mask(stuck, 21.0))).query("ongoing")
+    assert ongoing[[*MODES, "kind", "rows"]].to_numpy().tolist() == [["site1", "heat", "stuck", 24]]
+
+
+def test_dry_spells_are_not_stuck_and_showers_do_not_drown_other_series():
+    random, rain = np.random.default_rng(0), FRAME[FRAME.sensor == "flow"].assign(sensor="rain")
+    rain["value"] = random.exponential(1, len(rain)) * (random.random(len(rain)) < 0.06)
+    frame, faults = with_faults(FRAME[FRAME.sensor == "heat"], "spike", 6, CUT)
+    stream = TensorStream(MODES, tuning_passes=30, rank=2)
+    stream.update(pd.concat([frame, rain]))
+    alarms = stream.alarms()
+    assert (found(faults, alarms[:10]).start.all(), (alarms.kind == "stuck").sum() <= 1) == (True, True)
