@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo data test test-slow format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-horizons bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
+.PHONY: bench-forecasts bench-horizons bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -65,6 +65,9 @@ bench-lssa: setup  ## Time LSSA beside cvxpy; ARGS='--help' lists options
 
 bench-sftl: setup  ## Time SFTL through each interface; PEER='command' times another program beside it
 	$(BIN)/python -m benchmarks.tensors $(if $(PEER),--peer '$(PEER)')
+
+bench-forecasts: setup  ## Back-test SFTL on hourly TABLES, beside any PEER='command', and find planted faults
+	$(BIN)/python -m benchmarks.forecasts $(TABLES) $(if $(PEER),--peer '$(PEER)')
 
 accuracy: setup  ## Train to the early stop on $TCMBN_DATA with three seeds; ARGS='--help' lists options
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

@@ -75,4 +75,4 @@ def _by_distance(comparison: Comparison) -> pd.DataFrame:
 
 def _errors(table: pd.DataFrame, names: str, heading: str) -> pd.DataFrame:
     shown = table[[names, *(name for name in HEADINGS if name in table)]].rename(columns=HEADINGS | {names: heading})
-    return shown.assign(**{COVERAGE: table.coverage90.map("{:.1%}".format)})
+    return shown.assign(**{"In 90%": table.coverage90.map("{:.1%}".format)})

@@ -21,7 +21,7 @@ SPIKE, SHIFT, STUCK = range(3)
 MOST_EPISODES = 100_000
 WARM_UP, MEMORY = 30, 1000
 # One error this large opens an episode. So does a CUSUM of errors, each less the allowance, that passes its limit.
-SURPRISE, ALLOWANCE, CUSUM_LIMIT = 4.0, 0.5, 10.0
+SURPRISE, ALLOWANCE, CUSUM_LIMIT = 3.6, 0.5, 10.0
 # In values: how long a shift lasts at least, how long it is followed, and how many that are back end a spike or a
 # gradual shift, and a sharp one.
 LASTING, NEW_NORMAL, BACK, PATIENCE = 6, 500, 3, 150
@@ -202,7 +202,7 @@ def _is_stuck(watch: Any) -> bool:
 def _has_ended(watch: Any, episode: Any, time: float, error: float, offset: float, surprise: float) -> bool:
     """Of a spike or a shift, which the value otherwise joins. `offset` is from the level that it began at."""
     sign, size, is_shift = episode["sign"], watch["size"], episode["kind"] == SHIFT
-    if is_shift and sign * surprise < 1 - SURPRISE and size / 2 < abs(error) < 1.6 * size:
+    if is_shift and watch["was_sharp"] and sign * surprise < 1 - SURPRISE and size / 2 < abs(error) < 1.6 * size:
         # The model had followed the shift, so its end is a surprise too.
         episode["values"] += watch["back"]
         episode["end"], watch["recovery"] = watch["previous"], RECOVERY

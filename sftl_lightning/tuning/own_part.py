@@ -94,8 +94,13 @@ def _first_fit(groups: Groups, step: float, every: Readings, read: Indices) -> F
     # Series that were not read share a pool with some that were.
     pools = 2 * groups.of_series + follows
     pools = np.where(np.isin(pools, pools[series]), pools, np.bincount(pools[series]).argmax())
-    changes = pd.Series(every.values.clip(-30, 30)).groupby(every.chains).diff() ** 2
-    roughness = changes.groupby(every.chains).mean().reindex(range(len(follows)))
+    changes = pd.DataFrame({"value": every.values.clip(-30, 30), "time": every.times}).groupby(every.chains).diff()
+    roughness = (
+        (changes.value**2 / (changes.time / step).clip(lower=1))
+        .groupby(every.chains)
+        .mean()
+        .reindex(range(len(follows)))
+    )
     roughness = np.maximum(roughness.fillna(roughness.median()).to_numpy(), 1e-10)
     shared = np.bincount(courses, roughness[follows]) / np.bincount(courses)
     roughness = np.r_[shared, np.where(follows, roughness / 2, roughness)]
