@@ -1,8 +1,8 @@
 """The one pass over the series' own parts.
 
-A series' value is its own part + its loading × its group's course + noise. Each own part and each course is a chain:
+A series' value is its own part + its loadings · its group's courses + noise. Each own part and each course is a chain:
 a Gaussian process with its own state, laid out as in `kalman.py`. At a timestamp the chains are updated jointly and
-exactly, and then taken as independent again. For a series without a course this is the exact Kalman filter.
+exactly, and then taken as independent again. For a series without courses this is the exact Kalman filter.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sftl_lightning.inference.compiled import blanks, compiled_loop, inlined, vector_helper
+from sftl_lightning.inference.compiled import blanks, compiled_loop, helper, inlined, vector_helper
 from sftl_lightning.inference.kernels import (
     Kernel,
     Step,
@@ -22,12 +22,12 @@ from sftl_lightning.inference.kernels import (
     set_features,
     set_transition,
 )
-from sftl_lightning.inference.matrices import add_scaled, dot, set_scaled
+from sftl_lightning.inference.matrices import add_scaled, clear, dot, invert, set_scaled
 from streamkit.arrays import Flags, Floats, Indices
 
 # In standard deviations. One series moves its course by no more, and so many such errors in a row move its level.
 SURPRISE, SURPRISES_TO_JUMP, LARGEST_JUMP = 4.0, 4, 1e8
-POOLING_ROUNDS = 3
+POOLING_ROUNDS, TINY = 3, 1e-12
 # A series' width is the mean size of about so many latest errors, over what the model expected.
 WIDTH_MEMORY, SMALLEST_WIDTH = 300, 1e-6
 # At first it moves fast, since a series that tuning did not see may be in any unit.
@@ -41,7 +41,7 @@ class Chains(NamedTuple):
     """Of each coordinate's term."""
     noises: Floats
     courses: Indices
-    """The chain of its course, or -1."""
+    """The chain of its group's first course, or -1. The others follow that."""
     loadings: Floats
     states: Floats
     times: Floats
@@ -90,15 +90,18 @@ class Room(NamedTuple):
     cycles: Floats
     errors: Floats
     bounds: Floats
+    clipped: Floats
     messages: Floats
-    precisions: Floats
     shifts: Floats
+    covariances: Floats
+    """Of a group's courses, at the first one's slot."""
     crosses: Floats
     """P h by slot or, for tuning, by step."""
 
     @classmethod
-    def of(cls, slots: int, courses: int, crosses: Floats) -> Room:
-        return cls._make([*blanks(slots, slots, dtype=np.int64), np.full(courses, -1), *blanks(*[slots] * 8), crosses])
+    def of(cls, slots: int, courses: int, rank: int, crosses: Floats) -> Room:
+        floats = blanks(*[slots] * 8, (slots, rank, rank))
+        return cls._make([*blanks(slots, slots, dtype=np.int64), np.full(courses, -1), *floats, crosses])
 
 
 @compiled_loop()
@@ -143,16 +146,17 @@ def _forecast(
         chain = readings.chains[entry]
         course = chains.courses[chain]
         if course >= 0 and room.of_courses[course] < 0:
-            _predict(kernel, chains, course, time, learned, slots, room, crosses, step)
             room.of_courses[course] = slots
-            slots += 1
+            for r in range(chains.loadings.shape[1]):
+                _predict(kernel, chains, course + r, time, learned, slots, room, crosses, step)
+                slots += 1
         if entry == start or chain != readings.chains[entry - 1]:
             _predict(kernel, chains, chain, time, learned, slots, room, crosses, step)
             slots += 1
         slot = slots - 1
         mean, variance, cycles = room.means[slot], room.variances[slot] + chains.noises[chain], room.cycles[slot]
-        if course >= 0:
-            shared, loading = room.of_courses[course], chains.loadings[chain]
+        for r in range(chains.loadings.shape[1] if course >= 0 else 0):
+            shared, loading = room.of_courses[course] + r, chains.loadings[chain, r]
             mean += loading * room.means[shared]
             variance += loading**2 * room.variances[shared]
             cycles += loading * room.cycles[shared]
@@ -186,7 +190,7 @@ def _predict(
         weights = crosses[slot + 1]
         look_ahead(kernel, chains.variances[chain], state, step, weights, cross)
     room.chains[slot], room.counts[slot], room.errors[slot] = chain, 0, 0.0
-    room.means[slot], room.variances[slot] = dot(weights, state[-1]), max(dot(h, cross), 0.0)
+    room.means[slot], room.variances[slot] = dot(weights, state[-1]), max(dot(h, cross), TINY**2)
     room.cycles[slot] = dot(weights[waves:], state[-1, waves:])
 
 
@@ -202,25 +206,47 @@ def look_ahead(kernel: Kernel, variances: Floats, state: Floats, step: Step, wei
 
 @inlined()
 def _pool(chains: Chains, slots: int, room: Room) -> None:
-    """Each series' message to its course, and their sums. A surprise counts in full only where the others share it."""
+    """The courses' shifts and covariances. One series' surprise counts in full only where the others share it."""
+    rank = chains.loadings.shape[1]
     for slot in range(slots):
-        room.shifts[slot] = 0.0
+        chain, room.shifts[slot] = room.chains[slot], 0.0
+        if chains.courses[chain] >= 0:
+            precision, loadings = room.covariances[room.of_courses[chains.courses[chain]]], chains.loadings[chain]
+            for r in range(rank):
+                add_scaled(precision[r], loadings[r] / _spread(chains, slot, room), loadings)
+        elif _leads(slot, room):
+            for r in range(rank):
+                clear(room.covariances[slot, r])
+                room.covariances[slot, r, r] = 1 / room.variances[slot + r]
+    for slot in range(slots):
+        if _leads(slot, room):
+            invert(room.covariances[slot])
     for _ in range(POOLING_ROUNDS):
         for slot in range(slots):
-            chain = room.chains[slot]
-            room.messages[slot] = room.precisions[slot] = 0.0
+            chain, room.messages[slot] = room.chains[slot], 0.0
             if chains.courses[chain] >= 0:
-                shared, loading = room.of_courses[chains.courses[chain]], chains.loadings[chain]
-                weight = loading / (room.variances[slot] + chains.noises[chain] / room.counts[slot])
-                expected, bound = loading * room.shifts[shared], SURPRISE * room.bounds[slot] * chains.widths[chain]
-                bound = max(bound, SURPRISE * room.bounds[slot])
-                room.messages[slot] = weight * min(max(room.errors[slot], expected - bound), expected + bound)
-                room.precisions[slot] = weight * loading
-                room.messages[shared] += room.messages[slot]
-                room.precisions[shared] += room.precisions[slot]
+                shared, loadings = room.of_courses[chains.courses[chain]], chains.loadings[chain]
+                expected = dot(loadings, room.shifts[shared:])
+                bound = SURPRISE * room.bounds[slot] * max(chains.widths[chain], 1.0)
+                room.clipped[slot] = min(max(room.errors[slot], expected - bound), expected + bound)
+                add_scaled(
+                    room.messages[shared : shared + rank], room.clipped[slot] / _spread(chains, slot, room), loadings
+                )
         for slot in range(slots):
-            variance = room.variances[slot]
-            room.shifts[slot] = room.messages[slot] * variance / (1 + variance * room.precisions[slot])
+            for r in range(rank if _leads(slot, room) else 0):
+                room.shifts[slot + r] = dot(room.covariances[slot, r], room.messages[slot:])
+
+
+@helper()
+def _leads(slot: int, room: Room) -> bool:
+    """Whether this is a group's first course."""
+    return room.chains[slot] < len(room.of_courses) and room.of_courses[room.chains[slot]] == slot
+
+
+@helper()
+def _spread(chains: Chains, slot: int, room: Room) -> float:
+    """The variance of a series' mean reading, given its courses."""
+    return room.variances[slot] + chains.noises[room.chains[slot]] / room.counts[slot]
 
 
 @inlined()
@@ -229,18 +255,21 @@ def _correct(
 ) -> None:
     chain, variance, jump = room.chains[slot], room.variances[slot], 0.0
     if chain < len(room.of_courses):
-        gain = room.messages[slot] / (1 + variance * room.precisions[slot])
-        precision = room.precisions[slot] / (1 + variance * room.precisions[slot])
+        r = chain % chains.loadings.shape[1]
+        gain, precision = (
+            room.shifts[slot] / variance,
+            max(1 - room.covariances[slot - r, r, r] / variance, 0.0) / variance,
+        )
     else:
-        error, width = room.errors[slot], max(chains.widths[chain], 1.0)
-        variance += chains.noises[chain] / room.counts[slot]
+        error, width, variance = room.errors[slot], max(chains.widths[chain], 1.0), _spread(chains, slot, room)
         if chains.courses[chain] >= 0:
-            # The course as the other series see it.
-            shared, loading = room.of_courses[chains.courses[chain]], chains.loadings[chain]
-            left = room.variances[shared]
-            left /= 1 + left * (room.precisions[shared] - room.precisions[slot])
-            error -= loading * left * (room.messages[shared] - room.messages[slot])
-            variance += loading**2 * left
+            # The courses as the other series see them.
+            shared, loadings, left = room.of_courses[chains.courses[chain]], chains.loadings[chain], 0.0
+            for r in range(len(loadings)):
+                left += loadings[r] * dot(loadings, room.covariances[shared, r])
+            others = max(1 - left / variance, TINY)
+            error -= (dot(loadings, room.shifts[shared:]) - left / variance * room.clipped[slot]) / others
+            variance += left / others
         if _has_jumped(chains, chain, error / (math.sqrt(variance) * width)):
             jump = min(error**2, LARGEST_JUMP)
             cross[0] += jump

@@ -28,6 +28,8 @@ class Structure(NamedTuple):
     origin: float
     span: float
     courses: int
+    rank: int = 1
+    """How many of them each group has."""
 
 
 class SeriesPosterior:
@@ -35,7 +37,9 @@ class SeriesPosterior:
         self.structure, self._limit, self._keep_history = structure, float(outlier_limit), keep_history
         self.kernel, self._owners = Kernel.of(*structure[:3]), owners(structure.terms)
         self.size, self.count, self.step_count = len(self._owners), 0, 0
-        self.chains = self._newcomers(Priors(np.empty((0, len(structure.terms) + 1)), np.empty(0, int), np.empty(0)))
+        self.chains = self._newcomers(
+            Priors(np.empty((0, len(structure.terms) + 1)), np.empty(0, int), np.empty((0, structure.rank)))
+        )
         self.history = Steps._make([*np.empty((5, 0)), np.empty(0, np.int64)])
 
     def add(self, priors: Priors) -> None:
@@ -58,12 +62,15 @@ class SeriesPosterior:
 
     def predict(self, times: Floats, chains: Indices) -> tuple[Floats, Floats]:
         """The mean and the standard deviation of series' values, given all that was learned."""
-        courses, loadings = self.chains.courses[chains], self.chains.loadings[chains]
-        joined = courses >= 0
-        answers = self.smoothed(np.r_[times, times[joined]], np.r_[chains, courses[joined]])
-        (means, variances, widths), shared = answers[:, : len(times)], answers[:, len(times) :]
-        means[joined] += loadings[joined] * shared[0]
-        variances[joined] += loadings[joined] ** 2 * shared[1]
+        joined, rank = self.chains.courses[chains] >= 0, self.structure.rank
+        courses, loadings = (
+            self.chains.courses[chains[joined], None] + np.arange(rank),
+            self.chains.loadings[chains[joined]],
+        )
+        answers = self.smoothed(np.concatenate([times, times[joined].repeat(rank)]), np.append(chains, courses))
+        (means, variances, widths), shared = answers[:, : len(times)], answers[:, len(times) :].reshape(3, -1, rank)
+        means[joined] += (loadings * shared[0]).sum(axis=1)
+        variances[joined] += (loadings**2 * shared[1]).sum(axis=1)
         return means, np.sqrt(np.maximum(variances, 0) + self.chains.noises[chains]) * widths
 
     def smoothed(self, times: Floats, chains: Indices) -> Floats:
@@ -98,9 +105,12 @@ class SeriesPosterior:
         chains = loaded.chains = like(loaded.chains, Chains(**state["chains"]))
         loaded.history = like(loaded.history, Steps(**state["history"]))
         loaded.count, loaded.step_count = len(chains.times), len(loaded.history.times)
-        check_range(np.array([loaded.structure.courses]), loaded.count + 1)
-        check_range(chains.courses + 1, loaded.structure.courses + 1)
-        check_range(chains.courses[: loaded.structure.courses] + 1, 1)
+        courses, rank = loaded.structure[3:]
+        check_range(np.array([courses]), loaded.count + 1)
+        firsts = range(0, courses, rank)
+        if not np.isin(chains.courses, [-1, *firsts]).all() or courses % rank:
+            raise ValueError("A series' courses are none of the chains.")
+        check_range(chains.courses[:courses] + 1, 1)
         for links in (chains.latest, loaded.history.previous):
             check_range(links, max(loaded.step_count, 1))
         if keep_history:
@@ -110,16 +120,16 @@ class SeriesPosterior:
     def _filter(self, readings: Readings, crosses: Floats | None) -> Readings:
         if self._keep_history:
             self.history = with_room(self.history, self.step_count, self._most_steps(readings.times))
-        slots, courses = largest_timestamp(readings.times), self.structure.courses
-        slots = min(slots, self.count) + min(slots, courses)
-        room = Room.of(slots, courses, np.empty((slots + 1, self.size)) if crosses is None else crosses)
+        slots, (courses, rank) = largest_timestamp(readings.times), self.structure[3:]
+        slots = min(slots, self.count) + min(slots * rank, courses)
+        room = Room.of(slots, courses, rank, np.empty((slots + 1, self.size)) if crosses is None else crosses)
         state = self.kernel, self.chains, self.history, self.step_count
         self.step_count = filter_series(*state, readings, self._limit, room, Step.of(self.kernel), crosses is not None)
         return readings
 
     def _most_steps(self, times: Floats) -> int:
         timestamps = int(np.count_nonzero(np.diff(times))) + 1
-        return len(times) + min(len(times), timestamps * self.structure.courses)
+        return len(times) + min(len(times) * self.structure.rank, timestamps * self.structure.courses)
 
     def _newcomers(self, priors: Priors) -> Chains:
         variances, count = priors.variances, len(priors.courses)

@@ -86,7 +86,9 @@ class OwnParts:
             groups = np.minimum(codes[:, mode], len(variances) - 1) if mode >= 0 else np.full(count, -1)
             units = SeriesUnits(first_values[:count], scales[groups], widenings[groups])
             self.units = appended(self.units, self.count, units)
-            self.posterior.add(Priors(variances[groups], np.full(count, -1), np.zeros(count)))
+            self.posterior.add(
+                Priors(variances[groups], np.full(count, -1), np.zeros((count, self.posterior.structure.rank)))
+            )
 
     def has_begun(self, numbers: Indices, times: Floats, series: SeriesTable) -> Flags:
         """A newcomer is centered on its first value, so it cannot forecast that."""

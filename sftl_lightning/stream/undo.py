@@ -32,7 +32,7 @@ def all_or_nothing(state: Decomposition, entries: Entries) -> Iterator[None]:
     ]
     if state.own:
         parts, chains = state.own.posterior, state.own.chains(series[state.own.covers(series)])
-        chains = np.union1d(chains, parts.chains.courses[chains].clip(0))
+        chains = np.union1d(chains, parts.chains.courses[chains, None].clip(0) + np.arange(parts.structure.rank))
         places += [(column, chains) for column in parts.chains]
         owners += [state.own, parts]
     cells = [array[rows].copy() for array, rows in places]

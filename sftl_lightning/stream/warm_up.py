@@ -22,7 +22,7 @@ def compile_loops() -> None:
     Intervals(settings, Widening()).follow(posterior.learn(times, objects, times, np.ones(1, bool)))
     posterior.smoothed(objects, times)
     own, chains = SeriesPosterior(Structure(in_order([]), 0.0, 1.0, 0), 1.0), np.zeros(1, np.int64)
-    own.add(Priors(np.ones((1, 3)), chains - 1, times))
+    own.add(Priors(np.ones((1, 3)), chains - 1, times[None]))
     own.evidence(times, chains, times)
     own.predict(times, chains)
     SeriesTable(["mode"]).follow(chains - 1, times, times)

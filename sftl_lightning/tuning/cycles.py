@@ -41,7 +41,7 @@ class Innovations(NamedTuple):
         while len(rows):
             chains[rows] = owners
             owners, rows, left = owners[left > 1], steps.previous[rows[left > 1]], left[left > 1] - 1
-        errors = (steps.gains / np.sqrt(steps.precisions)).clip(-4, 4)
+        errors = (steps.gains / np.sqrt(steps.precisions + 1e-300)).clip(-4, 4)
         errors /= np.sqrt(np.bincount(chains, errors**2) + 1e-300)[chains]
         times, places = np.unique(steps.times, return_inverse=True)
         pools = np.where(read < posterior.structure.courses, read, posterior.chains.courses[read] + posterior.count)

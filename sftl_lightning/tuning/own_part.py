@@ -22,9 +22,11 @@ from streamkit.tables.times import DAYS
 
 # A tensor is sparse unless this share of its entries lie in series with enough values to tune on.
 DENSE = 0.7
-STATE_SIZES = 30, 200
+STATE_SIZES = 30, 280
 # Tuning reads whole series, at least this many, up to this many times `tuning_entries`.
 FEWEST_SERIES, SAMPLE_FACTOR = 8, 3
+# Its last two passes, which tell the series apart, read more of them.
+APART_FACTOR = 8
 FIRST_VALUES, LENGTH_RATIO, MOST_LENGTHS = 5, 4, 10
 
 
@@ -56,6 +58,8 @@ def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: i
     periods = _fit_with_cycles(
         fit, None if given.cycles is None else np.ravel(given.cycles).tolist(), train.time_unit == DAYS, step, size
     )
+    each = _sampled(own, groups, APART_FACTOR * given.tuning_entries, np.random.default_rng(seed))
+    fit.tell_apart(2, Readings(times[each], own[each] + fit.structure.courses, values[each]))
     units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
     return Tuned(_start(fit, groups, units, known), periods, np.isin(np.arange(len(train)), rows[read]))
 
@@ -86,11 +90,13 @@ def _first_fit(groups: Groups, step: float, every: Readings, read: Indices) -> F
     terms = [Term("rough", length) for length in [0.2 * step, *lengths.tolist()]]
     terms += [Term("smooth", 2 * length) for length in lengths[:-1].tolist()]
 
-    follows = (groups.loadings > 0) & np.isin(groups.of_series, groups.of_series[series[groups.loadings[series] > 0]])
+    follows, rank = groups.loadings.any(axis=1), len(groups.strengths)
+    follows &= np.isin(groups.of_series, groups.of_series[series[follows[series]]])
     followed, courses = np.unique(groups.of_series[follows], return_inverse=True)
-    count, links = len(followed), np.full(len(follows), -1)
-    links[follows] = courses
-    priors = Priors(np.empty(0), np.r_[np.full(count, -1), links], np.r_[np.zeros(count), groups.loadings * follows])
+    count, links = rank * len(followed), np.full(len(follows), -1)
+    links[follows] = rank * courses
+    loadings = np.concatenate([np.zeros((count, rank)), groups.loadings * follows[:, None]])
+    priors = Priors(np.empty(0), np.r_[np.full(count, -1), links], loadings)
     # Series that were not read share a pool with some that were.
     pools = 2 * groups.of_series + follows
     pools = np.where(np.isin(pools, pools[series]), pools, np.bincount(pools[series]).argmax())
@@ -103,8 +109,8 @@ def _first_fit(groups: Groups, step: float, every: Readings, read: Indices) -> F
     )
     roughness = np.maximum(roughness.fillna(roughness.median()).to_numpy(), 1e-10)
     shared = np.bincount(courses, roughness[follows]) / np.bincount(courses)
-    roughness = np.r_[shared, np.where(follows, roughness / 2, roughness)]
-    structure, readings = Structure(terms, float(origin), span, count), Readings(times, series + count, values)
+    roughness = np.r_[np.outer(shared, groups.strengths).ravel(), np.where(follows, roughness / 2, roughness)]
+    structure, readings = Structure(terms, float(origin), span, count, rank), Readings(times, series + count, values)
     return Fit(structure, priors, np.r_[np.arange(count), count + pools], roughness, step, readings)
 
 
@@ -127,14 +133,13 @@ def _fit_with_cycles(fit: Fit, given: list[float] | None, dated: bool, step: flo
         fit.improve(2)
     fit.improve(1 if periods else 4)
     fit.prune()
-    fit.improve(2, apart=True)
     return periods
 
 
 def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags) -> OwnStart:
     """Series too short or too still to tune on start as later ones will, like the others of their group."""
     first, (variances, courses, loadings) = fit.structure.courses, fit.priors
-    alone = (variances + loadings[:, None] ** 2 * variances[courses])[first:]
+    alone = (variances + sum(own[:, None] ** 2 * variances[courses + r] for r, own in enumerate(loadings.T)))[first:]
 
     def typical(values: Floats) -> Floats:
         by_group = pd.DataFrame(values[known]).groupby(groups.of_series[known]).median()

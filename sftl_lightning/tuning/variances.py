@@ -15,10 +15,10 @@ from streamkit.arrays import Floats, Indices
 
 OVERSHOOT, RATIOS = 1.5, (0.01, 10.0)
 # A series' variance is drawn to its pool's with the weight of so many observations of that term.
-POOL_WEIGHT = 16.0
+POOL_WEIGHT, FAMILY_WEIGHT, LOW_HARMONICS = 16.0, 6.0, 12
 # And a course's to its members'.
 MEMBERS_WEIGHT = 4.0
-LEVEL_VARIANCE, SMALLEST = 4.0, 1e-14
+LEVEL_VARIANCE, SMALLEST, OUTLIER_LIMIT = 4.0, 1e-14, 10.0
 # The slowest term always moves by this share of a step's variance, so that the level can change later.
 LEAST_DRIFT = 2e-5
 # A term is left out where it amounts to less than so many parameters of a chain, in every pool.
@@ -43,7 +43,7 @@ class Fit:
     def __init__(
         self, structure: Structure, links: Priors, pools: Indices, roughness: Floats, step: float, readings: Readings
     ) -> None:
-        self.structure, self.priors = structure._replace(terms=[]), links
+        self.structure = structure._replace(terms=[])
         self._pools, self._roughness, self._step, self._readings = pools, roughness, step, readings
         self._counts = np.bincount(readings.chains, minlength=len(pools))
         self._parameters = np.empty((len(pools), 0))
@@ -61,36 +61,45 @@ class Fit:
         self._set(terms, [columns[term] if term in columns else self._first_guess(term) for term in terms])
 
     def prune(self) -> None:
-        needed = self._pooled(self._parameters).max(axis=0) >= LEAST_PARAMETERS
+        needed = self._parameters.max(axis=0) >= LEAST_PARAMETERS
         needed[[0, 1, self._slowest]] = True
         kept = np.flatnonzero(needed[:-1]).tolist()
         self._set([self.terms[n] for n in kept], list(self.priors.variances.T[kept]))
 
-    def improve(self, rounds: int, apart: bool = False) -> None:
-        """For each pool as one or, when `apart`, for each chain."""
-        pooled = self.priors.variances
+    def improve(self, rounds: int) -> None:
+        """For each pool as one."""
         for _ in range(rounds):
-            self.posterior, variances = SeriesPosterior(self.structure, 10.0), self.priors.variances
-            self.posterior.add(self.priors)
-            squares, self._parameters = (
-                np.maximum(own, 0) * variances for own in self.posterior.evidence(*self._readings)
+            squares, self._parameters = map(self._pooled, self._evidence(self._readings))
+            weights, expected = self._like_members()
+            ratios = (squares + weights * expected / self.priors.variances + 1e-12) / (
+                self._parameters + weights + 1e-12
             )
-            weights, expected = self._like_pools(pooled) if apart else self._like_members()
-            if not apart:
-                squares, parameters = self._pooled(squares), self._pooled(self._parameters)
-            else:
-                parameters = self._parameters
-            ratios = (squares + weights * expected / variances + 1e-12) / (parameters + weights + 1e-12)
-            moved = variances * np.clip(ratios ** (1 if apart else OVERSHOOT), *RATIOS)
-            self.priors = self.priors._replace(variances=self._bounded(moved))
+            self._move_to(self.priors.variances * np.clip(ratios**OVERSHOOT, *RATIOS))
+
+    def tell_apart(self, rounds: int, readings: Readings) -> None:
+        """For each series. One term shows little, so it is drawn to the pool's, at the size of its whole family."""
+        pooled, first = self.priors.variances, self.structure.courses
+        kinds = [(*term[:3], term.harmonic > LOW_HARMONICS) for term in self.terms] + [None]
+        family = np.array([[one == other for one in kinds] for other in kinds], float)
+        for _ in range(rounds):
+            (squares, parameters), variances = self._evidence(readings), self.priors.variances
+            sizes = ((squares * variances / pooled) @ family + FAMILY_WEIGHT) / (parameters @ family + FAMILY_WEIGHT)
+            best = (squares * variances + POOL_WEIGHT * sizes * pooled) / (parameters + POOL_WEIGHT)
+            self._move_to(np.concatenate([pooled[:first], best.clip(*np.multiply.outer(RATIOS, variances))[first:]]))
+
+    def _evidence(self, readings: Readings) -> tuple[Floats, Floats]:
+        """Each term's squared size in its own variances, and how many of a chain's parameters it amounts to."""
+        self.posterior = SeriesPosterior(self.structure, OUTLIER_LIMIT)
+        self.posterior.add(self.priors)
+        squares, traces = np.maximum(self.posterior.evidence(*readings), 0) * self.priors.variances
+        return squares, traces
+
+    def _move_to(self, variances: Floats) -> None:
+        self.priors = self.priors._replace(variances=self._bounded(variances))
 
     @property
     def _slowest(self) -> int:
         return max(n for n, term in enumerate(self.terms) if term.kind == "rough")
-
-    def _like_pools(self, pooled: Floats) -> tuple[Floats, Floats]:
-        """What each chain's variances are drawn to, and with what weight. A course stays where it is."""
-        return np.where(np.arange(len(pooled)) < self.structure.courses, 1e6, POOL_WEIGHT)[:, None], pooled
 
     def _like_members(self) -> tuple[Floats, Floats]:
         """A course has two parameters to show a lasting wave's variance, so it borrows its members' proportions."""
@@ -100,15 +109,14 @@ class Fit:
             n for n, term in enumerate(self.terms) if term.kind == "wave" and term.lengthscale > self.structure.span
         ]
         for course in range(self.structure.courses if waves else 0):
-            members = variances[courses == course][:, waves].mean(axis=0)
+            members = variances[courses == course - course % self.structure.rank][:, waves].mean(axis=0)
             ratio = np.exp(np.median(np.log(variances[course, waves] / members)))
             weights[course, waves], expected[course, waves] = MEMBERS_WEIGHT, ratio * members
         return weights, expected
 
     def _set(self, terms: Sequence[Term], columns: list[Floats]) -> None:
         self.structure = self.structure._replace(terms=terms)
-        variances = np.column_stack([*columns, self.priors.variances[:, -1]])
-        self.priors = self.priors._replace(variances=self._bounded(variances))
+        self._move_to(np.column_stack([*columns, self.priors.variances[:, -1]]))
 
     def _first_guess(self, term: Term) -> Floats:
         steps = min(term.lengthscale, self.structure.span) / self._step

@@ -46,8 +46,10 @@ def regression(prior, cross, noises, values, diagonal):
 
 def posterior_of(variances, courses=None, loadings=None):
     courses = np.full(len(variances), -1) if courses is None else np.array(courses)
-    posterior = SeriesPosterior(Structure(TERMS, ORIGIN, SPAN, courses.max() + 1), np.inf)
-    posterior.add(Priors(variances, courses, np.zeros(len(courses)) if loadings is None else np.array(loadings)))
+    loadings = np.zeros((len(courses), 1)) if loadings is None else loadings
+    rank = loadings.shape[1]
+    posterior = SeriesPosterior(Structure(TERMS, ORIGIN, SPAN, rank * int(courses.max() + 1), rank), np.inf)
+    posterior.add(Priors(variances, courses, loadings))
     return posterior
 
 
@@ -89,14 +91,16 @@ def test_the_evidence_is_the_slope_of_the_dense_likelihood():
     np.testing.assert_allclose((squares - traces)[0] / 2, slopes, atol=1e-6)
 
 
-def test_a_timestamp_updates_a_course_and_its_series_as_their_joint_gaussian():
-    variances, _, values = drawn(1, chains=4, count=3)
-    loadings, time = np.array([0.5, 1, 1.5]), np.array([3.0])
-    posterior = posterior_of(variances, [-1, 0, 0, 0], [0, *loadings])
-    posterior.learn(time.repeat(3), np.arange(1, 4), values, np.ones(3, bool))
-    prior, seen = np.diag([kernel(own, time, time).item() for own in variances]), np.column_stack([loadings, np.eye(3)])
-    expected = regression(seen @ prior @ seen.T, seen @ prior, variances[1:, -1], values, prior.diagonal())
-    np.testing.assert_allclose(posterior.smoothed(time.repeat(4), np.arange(4))[:2], expected, atol=1e-10)
+@pytest.mark.parametrize("rank", [1, 3])
+def test_a_timestamp_updates_courses_and_their_series_as_their_joint_gaussian(rank):
+    variances, _, values = drawn(1, chains=rank + 4, count=4)
+    loadings, time = np.random.default_rng(0).normal(size=(rank + 4, rank)), np.array([3.0])
+    posterior = posterior_of(variances, [-1] * rank + [0] * 4, loadings)
+    posterior.learn(time.repeat(4), rank + np.arange(4), values, np.ones(4, bool))
+    prior = np.diag([kernel(own, time, time).item() for own in variances])
+    seen = np.column_stack([loadings[rank:], np.eye(4)])
+    expected = regression(seen @ prior @ seen.T, seen @ prior, variances[rank:, -1], values, prior.diagonal())
+    np.testing.assert_allclose(posterior.smoothed(time.repeat(rank + 4), np.arange(rank + 4))[:2], expected, atol=1e-9)
 
 
 def test_a_lasting_jump_is_a_new_level_of_the_dense_gp():
