@@ -10,6 +10,7 @@ model:
   class_path: sftl_lightning.SFTL
   init_args:
     own_part: false  # the slides' model
+    bounds: [-.inf, .inf]  # the values are standardised, so 0 is no floor
     form: cp
     rank: 5
 

@@ -10,6 +10,7 @@ model:
   class_path: sftl_lightning.SFTL
   init_args:
     own_part: false  # the slides' model
+    bounds: [-.inf, .inf]  # any value may be negative
     form: cp
     rank: 1
     kernel: matern52

@@ -25,7 +25,9 @@ KERNELS = (lambda x: np.exp(-x), lambda x: (1 + x) * np.exp(-x))
 
 
 def sftl(train: pd.DataFrame, test: pd.DataFrame, **settings: Any) -> Answers:
-    stream = TensorStream(_modes(train), time_format="number", rank=RANK, own_part=False, **settings)
+    stream = TensorStream(
+        _modes(train), time_format="number", rank=RANK, own_part=False, bounds=[-np.inf, np.inf], **settings
+    )
     stream.update(train)
     answers = stream.predict(test)
     return Answers(*(answers[name].to_numpy() for name in ANSWER_COLUMNS))

@@ -13,7 +13,7 @@ FEWEST_SHARED = 20
 # More members make a course more precise, so groups must leave no more than this of what one course for all does.
 SPLIT_GAIN = 0.7
 # A large group gets further courses, such as how much of a weekend a day is, down to this share of its first.
-MEMBERS_A_COURSE, MOST_COURSES, WEAKEST_COURSE = 16, 6, 0.01
+MEMBERS_A_COURSE, MOST_COURSES, WEAKEST_COURSE = 13, 6, 0.002
 EM_ROUNDS, LEAST_NOISE = 20, 0.01
 
 

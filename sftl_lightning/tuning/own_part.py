@@ -42,7 +42,7 @@ def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: i
     numbers, size = series.find(train), min(int(math.sqrt(MOST_BYTES / 16 / len(series))), STATE_SIZES[1])
     if series.is_full or size < STATE_SIZES[0]:
         return _refused(given, f"{train.origin} has {len(series):,} series or more, and each needs memory")
-    scales, by_series = centers_and_scales(train.values, numbers)[:, 1], pd.Series(train.values).groupby(numbers)
+    (means, scales), by_series = centers_and_scales(train.values, numbers).T, pd.Series(train.values).groupby(numbers)
     centers = by_series.head(FIRST_VALUES).groupby(pd.Series(numbers)).median().to_numpy(copy=True)
     is_long = pd.Series(train.times).groupby(numbers).nunique().to_numpy() >= FEWEST_VALUES
     known = is_long & (scales > 1e-12 * np.abs(centers))
@@ -53,6 +53,8 @@ def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: i
     values, step = ((train.values[rows] - centers[own]) / scales[own]).clip(-1e3, 1e3), series_step(train[rows])
     slots = np.unique(np.round((times - times[-1]) / step), return_inverse=True)[1]
     groups = choose_groups(series.rows.codes[: len(series)], own, slots, values.clip(-6, 6))
+    shifts = _shifts(groups, (means - centers) / np.where(known, scales, np.inf))
+    centers, values = centers + scales * shifts, values - shifts[own]
     read = _sampled(own, groups, SAMPLE_FACTOR * given.tuning_entries, np.random.default_rng(seed))
     fit = _first_fit(groups, step, Readings(times, own, values), read)
     periods = _fit_with_cycles(
@@ -68,6 +70,18 @@ def _refused(given: Settings, why: str) -> Tuned | None:
     if given.own_part:
         raise UserError(f"model.own_part cannot be true: {why}.\nLeave it out, and the shared factors answer alone.")
     return None
+
+
+def _shifts(groups: Groups, means: Floats) -> Floats:
+    """Of the series' centers, from their first values to where their courses' first values put them.
+
+    So the members' own levels start out small, and the first timestamps already tell the courses all that they can.
+    """
+    shifts = np.zeros(len(means))
+    for group in np.unique(groups.of_series[follows := groups.loadings.any(axis=1)]):
+        loadings, own = groups.loadings[members := follows & (groups.of_series == group)], means[members]
+        shifts[members] = own - loadings @ np.linalg.lstsq(loadings, own)[0]
+    return shifts
 
 
 def _sampled(series: Indices, groups: Groups, size: int, random: np.random.Generator) -> Indices:

@@ -130,7 +130,7 @@ class Fit:
         least = LEAST_DRIFT * self._roughness * self.terms[slowest].lengthscale / self._step / 2
         variances[:, slowest] = np.maximum(variances[:, slowest], least)
         variances[:, -1] = np.maximum(variances[:, -1], 1e-4 * self._roughness)
-        variances[:, 0] = LEVEL_VARIANCE
+        variances[self.priors.courses < 0, 0] = LEVEL_VARIANCE
         variances[: self.structure.courses, -1] = SMALLEST
         return variances
 
