@@ -92,8 +92,8 @@ def test_the_tensor_commands_run_on_the_example_table(lightning):
         Path(f"{name}.csv").write_text(text)
     fit, *later = blocks("docs/tensors.md", "sh")[0].splitlines()
     folder = lightning(*shlex.split(fit)[1:]).folder
-    assert [lightning(*shlex.split(line.replace("runs/RUN", str(folder)))[1:]).status for line in later] == [0, 0]
-    assert Path("answers.csv").read_text().startswith("site,sensor,time,value,mean,std\nnorth,")
+    assert [lightning(*shlex.split(line.replace("runs/RUN", str(folder)))[1:]).status for line in later] == [0] * 4
+    assert Path("answers.csv").read_text().startswith("site,sensor,time,value,mean,std,lower,upper\nnorth,")
 
 
 def test_the_readmes_commands_for_ones_own_tables_run(lightning, monkeypatch):

@@ -42,9 +42,8 @@ def _describe(state: Decomposition, data: Any) -> list[str]:
         cycles = ", ".join(shown_span(period, state.time_unit) for period in np.ravel(settings.cycles or []))
         least, most = (f"{own(state.own.blend.shares):.0%}" for own in (min, max))
         lines.append(f"  each series has its own level and trend{f', and cycles of {cycles}' if cycles else ''}")
-        lines.append(
-            f"  these make {least if least == most else f'{least} to {most}'} of an answer, and the factors any rest"
-        )
+        share = least if least == most else f"{least} to {most}"
+        lines.append(f"  these make {share} of an answer, and the shared factors the rest")
     if settings.counts:
         lines.append("  the values are taken as counts")
     if state.scaling.modes:

@@ -64,7 +64,7 @@ class Innovations(NamedTuple):
         best = 24 + int(gains[24:].argmax()) if len(gains) > 24 else len(gains) - 1
         period = size / best
         is_whole = abs(size / round(period) - best) <= 1.5
-        return step * (round(period) if is_whole else period), float(gains[best])
+        return float(step * (round(period) if is_whole else period)), float(gains[best])
 
 
 def _gains(pools: Indices, powers: Floats) -> Floats:

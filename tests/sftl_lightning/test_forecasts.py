@@ -69,7 +69,8 @@ def test_a_cycle_in_plain_numbers_or_months_goes_on(times, period):
     frame = single(
         5 * np.sin(2 * np.pi * elapsed / period) + np.random.default_rng(0).normal(0, 0.3, len(times)), times
     )
-    stream = learned(frame[:-14], ["meter"])
+    learned(frame[:-14], ["meter"]).save("stream.ckpt")
+    stream = TensorStream.load("stream.ckpt")
     forecast = stream.forecast(7 if period < 10 else "14mo")
     assert (stream.settings.cycles, forecast.time.tolist()) == ([pytest.approx(period)], frame.time[-14:].tolist())
     assert rmse(forecast.assign(value=frame.value[-14:].to_numpy())) < 0.5
