@@ -12,7 +12,7 @@ from sftl_lightning.inference.observation import Answers, Normal, modelled, obse
 from sftl_lightning.inference.settings import Settings
 from sftl_lightning.stream.alarms import Alarms, Errors
 from sftl_lightning.stream.bounds import entry_bounds
-from sftl_lightning.stream.entries import Entries, TensorColumns
+from sftl_lightning.stream.entries import Entries, TensorColumns, series_step
 from sftl_lightning.stream.factors import SharedFactors
 from sftl_lightning.stream.last_values import LastValues, Readings
 from sftl_lightning.stream.limits import HistorySize, check_objects, own_bytes
@@ -38,6 +38,11 @@ HISTORY_FULL = (
 class Pace(NamedTuple):
     began: float = -np.inf
     step: float = 1.0
+
+    @classmethod
+    def of(cls, first_entries: Entries) -> Pace:
+        """A few entries from a wrong clock may come before the stream truly began."""
+        return cls(first_entries.times[len(first_entries) // 100].item(), series_step(first_entries))
 
 
 class Start(NamedTuple):

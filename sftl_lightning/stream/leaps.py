@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sftl_lightning.stream.decomposition import Decomposition
-from sftl_lightning.stream.entries import Entries, series_step
+from sftl_lightning.stream.decomposition import Decomposition, Pace
+from sftl_lightning.stream.entries import Entries
 from streamkit.errors import UserError
 from streamkit.tables.moments import shown_moment, shown_span
 from streamkit.tables.splits import Split
@@ -21,7 +21,7 @@ def refuse_leap(state: Decomposition | None, chunks: Iterable[Entries], entries:
     (began, step), latest, passed = state.pace if state else (np.inf, 0.0), state.latest.time if state else np.inf, 0
     for chunk in (own.of_split(Split.TRAIN) for own in chunks):
         if len(chunk) and not step:
-            began, step = chunk.times[len(chunk) // 100], series_step(chunk)
+            began, step = Pace.of(chunk)
         before = np.maximum.accumulate(np.r_[latest if np.isfinite(latest) else chunk.times[:1], chunk.times])
         longest = np.maximum(before[:-1] - began, max(LEAST_STEPS * step, LEAST_DAYS * (chunk.time_unit == DAYS)))
         for entry in np.flatnonzero(np.diff(before) > longest):

@@ -36,9 +36,9 @@ class Trial(NamedTuple):
     stds: Floats
 
 
-def with_blend(start: OwnStart, state: Decomposition, entries: Entries, seed: int) -> OwnStart:
+def with_blend(start: OwnStart, state: Decomposition, entries: Entries, random: np.random.Generator) -> OwnStart:
     """`state` is a new stream with these own parts, which the trial uses up. The values are the modelled ones."""
-    trial, step = _trial(state, entries, np.random.default_rng(seed)), series_step(entries)
+    trial, step = _trial(state, entries, random), series_step(entries)
     bands = [band for band in range(1, len(BANDS)) if (trial.bands == band).sum() >= FEWEST_ERRORS]
     distances = [float(np.median(trial.distances[trial.bands == band])) for band in bands] or [step]
     # The past borrows from the nearest distance, and that from the past, where either has too few entries.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
 from streamkit.arrays import Floats, Indices
@@ -14,6 +15,8 @@ FEWEST_SHARED = 20
 SPLIT_GAIN = 0.7
 # A large group gets further courses, such as how much of a weekend a day is, down to this share of its first.
 MEMBERS_A_COURSE, MOST_COURSES, WEAKEST_COURSE = 13, 6, 0.002
+# A series' own waves can hold its usual day, so the courses are chosen with this much of that taken out.
+USUAL_DAY = 0.7
 EM_ROUNDS, LEAST_NOISE = 20, 0.01
 
 
@@ -27,8 +30,8 @@ class Groups(NamedTuple):
     """Each course's variance, over the first's."""
 
 
-def choose_groups(codes: Indices, series: Indices, slots: Indices, values: Floats) -> Groups:
-    """From standardised values, each with its series' row of `codes` and a slot of time."""
+def choose_groups(codes: Indices, series: Indices, slots: Indices, hours: Indices, values: Floats) -> Groups:
+    """From standardised values, each with its series' row of `codes`, its slot of time and that of its day."""
     modes = [-1, *(range(codes.shape[1]) if codes.shape[1] > 1 else ())]
     found = [_grouped(mode, codes[:, mode] * (mode >= 0), series, slots, values) for mode in modes]
     groups = min(found, key=lambda pair: (1 - pair[0]) * (1 if pair[1].mode >= 0 else SPLIT_GAIN))[1]
@@ -37,6 +40,7 @@ def choose_groups(codes: Indices, series: Indices, slots: Indices, values: Float
     if not follows.any() or (rank := min(int(sizes[sizes > 0].min()) // MEMBERS_A_COURSE, MOST_COURSES)) < 2:
         return groups
     loadings, strengths, values = np.zeros((len(codes), rank)), [], _centered(series, values)
+    values -= USUAL_DAY * pd.Series(values).groupby([series, hours]).transform("mean").to_numpy()
     for group in np.flatnonzero(sizes):
         members = follows & (groups.of_series == group)
         rows = members[series]

@@ -33,12 +33,13 @@ FIRST_VALUES, LENGTH_RATIO, MOST_LENGTHS = 5, 4, 10
 class Tuned(NamedTuple):
     start: OwnStart
     periods: list[float]
-    read: Flags
-    """Which of the entries."""
+    series: SeriesTable
+    read: Entries
 
 
-def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: int) -> Tuned | None:
-    """From entries with modelled values, whose series the table has. None where they cannot have own parts."""
+def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int) -> Tuned | None:
+    """From entries with modelled values. None where they cannot have own parts."""
+    (series := SeriesTable(modes)).add(train)
     numbers, size = series.find(train), min(int(math.sqrt(MOST_BYTES / 16 / len(series))), STATE_SIZES[1])
     if series.is_full or size < STATE_SIZES[0]:
         return _refused(given, f"{train.origin} has {len(series):,} series or more, and each needs memory")
@@ -52,7 +53,8 @@ def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: i
     times, own = train.times[rows], numbers[rows]
     values, step = ((train.values[rows] - centers[own]) / scales[own]).clip(-1e3, 1e3), series_step(train[rows])
     slots = np.unique(np.round((times - times[-1]) / step), return_inverse=True)[1]
-    groups = choose_groups(series.rows.codes[: len(series)], own, slots, values.clip(-6, 6))
+    hours = (np.round((times - times[-1]) / step) % max(round(1 / step), 1)).astype(int) * (train.time_unit == DAYS)
+    groups = choose_groups(series.rows.codes[: len(series)], own, slots, hours, values.clip(-6, 6))
     shifts = _shifts(groups, (means - centers) / np.where(known, scales, np.inf))
     centers, values = centers + scales * shifts, values - shifts[own]
     read = _sampled(own, groups, SAMPLE_FACTOR * given.tuning_entries, np.random.default_rng(seed))
@@ -63,7 +65,7 @@ def tune_own_parts(given: Settings, train: Entries, series: SeriesTable, seed: i
     each = _sampled(own, groups, APART_FACTOR * given.tuning_entries, np.random.default_rng(seed))
     fit.tell_apart(2, Readings(times[each], own[each] + fit.structure.courses, values[each]))
     units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
-    return Tuned(_start(fit, groups, units, known), periods, np.isin(np.arange(len(train)), rows[read]))
+    return Tuned(_start(fit, groups, units, known), periods, series, train[rows[read]])
 
 
 def _refused(given: Settings, why: str) -> Tuned | None:
