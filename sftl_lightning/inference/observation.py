@@ -14,6 +14,8 @@ from streamkit.arrays import Floats
 ANSWER_COLUMNS = "mean", "std", "lower", "upper"
 OFFSET = 3 / 8
 ROOT_OF_ZERO = OFFSET**0.5
+# An interval of counts ends at whole numbers, and takes in one that it misses by no more than this.
+SLACK = 0.25
 
 
 class Normal(NamedTuple):
@@ -51,13 +53,21 @@ def modelled(values: Floats, counts: bool | None) -> Floats:
     return np.sqrt(np.maximum(values, 0) + OFFSET) + np.minimum(values, 0) / (2 * ROOT_OF_ZERO)
 
 
-def observed(normal: Normal, counts: bool | None = False) -> Answers:
-    """The values' distribution, from that of what is `modelled`."""
+def observed(normal: Normal, counts: bool | None = False, excess: Floats | float = 1.0) -> Answers:
+    """The values' distribution, from that of what is `modelled`.
+
+    Args:
+        excess: the errors' mean square over `stds` squared, which are made to fit the interval. Rare counts have more.
+    """
     means, stds = normal
     if not counts:
         return Answers(means, stds, means - Z90 * stds, means + Z90 * stds)
-    spreads = stds * np.sqrt(4 * np.maximum(means, ROOT_OF_ZERO) ** 2 + 2 * stds**2)
-    return Answers(_squared(means) + stds**2, spreads, _squared(means - Z90 * stds), _squared(means + Z90 * stds))
+    squares = np.maximum(means, ROOT_OF_ZERO) ** 2
+    # An early answer's great doubt must not pass for a large count.
+    expected = _squared(means) + np.minimum(np.minimum(excess * stds**2, np.maximum(stds**2, OFFSET)), squares + 1)
+    lowers, uppers = np.ceil(_squared(means - Z90 * stds) - SLACK), np.floor(_squared(means + Z90 * stds) + SLACK)
+    spreads = stds * np.sqrt(4 * squares + 2 * stds**2)
+    return Answers(expected, spreads, np.minimum(lowers, expected), np.maximum(uppers, expected))
 
 
 def _squared(roots: Floats) -> Floats:

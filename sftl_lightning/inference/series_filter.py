@@ -25,13 +25,17 @@ from sftl_lightning.inference.kernels import (
 from sftl_lightning.inference.matrices import add_scaled, clear, dot, invert, set_scaled
 from streamkit.arrays import Flags, Floats, Indices
 
-# In standard deviations. One series moves its course by no more, and so many such errors in a row move its level.
-SURPRISE, SURPRISES_TO_JUMP, LARGEST_JUMP = 4.0, 4, 1e8
+# In standard deviations. One series moves its courses by no more.
+SURPRISE = 4.0
+# A level jumps once a CUSUM of such errors, each less the allowance, passes the limit: after four large ones.
+ALLOWANCE, CUSUM_LIMIT, JUMPS = 0.75, 12.0, (9.0, 1e8)
+# So many times the outlier limit off, a value is a glitch that teaches nothing.
+GLITCH = 3.0
 POOLING_ROUNDS, TINY = 3, 1e-12
 # A series' width is the mean size of about so many latest errors, over what the model expected.
 WIDTH_MEMORY, SMALLEST_WIDTH = 300, 1e-6
-# At first it moves fast, since a series that tuning did not see may be in any unit.
-FIRST_STEPS, FIRST_RATE = 40, 0.25
+# At first it moves fast, since a series that tuning did not see may be in any unit, and again after a jump.
+FIRST_STEPS, FIRST_RATE, AGE_AFTER_JUMP = 40, 0.25, 30
 
 
 class Chains(NamedTuple):
@@ -48,8 +52,10 @@ class Chains(NamedTuple):
     steps: Indices
     latest: Indices
     widths: Floats
-    surprises: Indices
-    """How many in a row, with their sign."""
+    ages: Indices
+    """Of the width."""
+    cusums: Floats
+    """Upwards and downwards."""
 
 
 class Steps(NamedTuple):
@@ -75,7 +81,7 @@ class Readings(NamedTuple):
     """This and the next are filled in, before each reading is learned."""
     stds: Floats
     cycles: Floats
-    """The waves' part of the mean."""
+    """The part of the mean that the slope and the waves make."""
 
 
 class Room(NamedTuple):
@@ -90,6 +96,7 @@ class Room(NamedTuple):
     cycles: Floats
     errors: Floats
     bounds: Floats
+    weights: Floats
     clipped: Floats
     messages: Floats
     shifts: Floats
@@ -100,7 +107,7 @@ class Room(NamedTuple):
 
     @classmethod
     def of(cls, slots: int, courses: int, rank: int, crosses: Floats) -> Room:
-        floats = blanks(*[slots] * 8, (slots, rank, rank))
+        floats = blanks(*[slots] * 9, (slots, rank, rank))
         return cls._make([*blanks(slots, slots, dtype=np.int64), np.full(courses, -1), *floats, crosses])
 
 
@@ -114,21 +121,25 @@ def filter_series(
     limit: float,
     room: Room,
     step: Step,
-    keep_crosses: bool,
+    is_tuning: bool,
 ) -> int:
-    """The history, if it has rows, is written from `first_step`. Returns the row after the last."""
+    """The history, if it has rows, is written from `first_step`. Returns the row after the last.
+
+    For tuning every P h is kept, and no level jumps.
+    """
     stop = 0
     while stop < len(readings.times):
         start, time, learned = stop, readings.times[stop], readings.learned[stop]
         while stop < len(readings.times) and readings.times[stop] == time and readings.learned[stop] == learned:
             stop += 1
-        crosses = room.crosses[first_step if keep_crosses else 0 :]
+        crosses = room.crosses[first_step if is_tuning else 0 :]
         set_features(kernel, time, step.features)
         slots = _forecast(kernel, chains, readings, start, stop, room, crosses, step)
         if learned:
+            _weigh(chains, slots, limit, room)
             _pool(chains, slots, room)
             for slot in range(slots):
-                _correct(kernel, chains, history, first_step + slot, slot, limit, room, crosses[slot])
+                _correct(kernel, chains, history, first_step + slot, slot, limit, not is_tuning, room, crosses[slot])
             first_step += slots if len(history.times) else 0
         for slot in range(slots):
             if room.chains[slot] < len(room.of_courses):
@@ -191,7 +202,7 @@ def _predict(
         look_ahead(kernel, chains.variances[chain], state, step, weights, cross)
     room.chains[slot], room.counts[slot], room.errors[slot] = chain, 0, 0.0
     room.means[slot], room.variances[slot] = dot(weights, state[-1]), max(dot(h, cross), TINY**2)
-    room.cycles[slot] = dot(weights[waves:], state[-1, waves:])
+    room.cycles[slot] = weights[1] * state[-1, 1] + dot(weights[waves:], state[-1, waves:])
 
 
 @vector_helper()
@@ -205,6 +216,25 @@ def look_ahead(kernel: Kernel, variances: Floats, state: Floats, step: Step, wei
 
 
 @inlined()
+def _weigh(chains: Chains, slots: int, limit: float, room: Room) -> None:
+    """A series tells its courses nothing by a glitch, or by a surprise that no other member has half of."""
+    for slot in range(slots):
+        course = chains.courses[room.chains[slot]]
+        if course >= 0 and _surprise(chains, slot, room) > SURPRISE / 2:
+            room.counts[room.of_courses[course]] += 1
+    for slot in range(slots):
+        course = chains.courses[room.chains[slot]]
+        if course >= 0:
+            most = GLITCH * limit if room.counts[room.of_courses[course]] > 1 else SURPRISE
+            room.weights[slot] = (_surprise(chains, slot, room) <= most) / _spread(chains, slot, room)
+
+
+@helper()
+def _surprise(chains: Chains, slot: int, room: Room) -> float:
+    return abs(room.errors[slot]) / (room.bounds[slot] * max(chains.widths[room.chains[slot]], 1.0))
+
+
+@inlined()
 def _pool(chains: Chains, slots: int, room: Room) -> None:
     """The courses' shifts and covariances. One series' surprise counts in full only where the others share it."""
     rank = chains.loadings.shape[1]
@@ -213,7 +243,7 @@ def _pool(chains: Chains, slots: int, room: Room) -> None:
         if chains.courses[chain] >= 0:
             precision, loadings = room.covariances[room.of_courses[chains.courses[chain]]], chains.loadings[chain]
             for r in range(rank):
-                add_scaled(precision[r], loadings[r] / _spread(chains, slot, room), loadings)
+                add_scaled(precision[r], loadings[r] * room.weights[slot], loadings)
         elif _leads(slot, room):
             for r in range(rank):
                 clear(room.covariances[slot, r])
@@ -229,9 +259,7 @@ def _pool(chains: Chains, slots: int, room: Room) -> None:
                 expected = dot(loadings, room.shifts[shared:])
                 bound = SURPRISE * room.bounds[slot] * max(chains.widths[chain], 1.0)
                 room.clipped[slot] = min(max(room.errors[slot], expected - bound), expected + bound)
-                add_scaled(
-                    room.messages[shared : shared + rank], room.clipped[slot] / _spread(chains, slot, room), loadings
-                )
+                add_scaled(room.messages[shared : shared + rank], room.clipped[slot] * room.weights[slot], loadings)
         for slot in range(slots):
             for r in range(rank if _leads(slot, room) else 0):
                 room.shifts[slot + r] = dot(room.covariances[slot, r], room.messages[slot:])
@@ -251,7 +279,15 @@ def _spread(chains: Chains, slot: int, room: Room) -> float:
 
 @inlined()
 def _correct(
-    kernel: Kernel, chains: Chains, history: Steps, row: int, slot: int, limit: float, room: Room, cross: Floats
+    kernel: Kernel,
+    chains: Chains,
+    history: Steps,
+    row: int,
+    slot: int,
+    limit: float,
+    may_jump: bool,
+    room: Room,
+    cross: Floats,
 ) -> None:
     chain, variance, jump = room.chains[slot], room.variances[slot], 0.0
     if chain < len(room.of_courses):
@@ -267,20 +303,19 @@ def _correct(
             shared, loadings, left = room.of_courses[chains.courses[chain]], chains.loadings[chain], 0.0
             for r in range(len(loadings)):
                 left += loadings[r] * dot(loadings, room.covariances[shared, r])
-            others = max(1 - left / variance, TINY)
-            error -= (dot(loadings, room.shifts[shared:]) - left / variance * room.clipped[slot]) / others
+            others = max(1 - left * room.weights[slot], TINY)
+            error -= (dot(loadings, room.shifts[shared:]) - left * room.weights[slot] * room.clipped[slot]) / others
             variance += left / others
-        if _has_jumped(chains, chain, error / (math.sqrt(variance) * width)):
-            jump = min(error**2, LARGEST_JUMP)
+        bound = limit * room.bounds[slot] * width
+        if may_jump and _has_jumped(chains.cusums[chain], error / (math.sqrt(variance) * width)):
+            jump, chains.ages[chain] = min(max(error**2, JUMPS[0] * variance), JUMPS[1]), AGE_AFTER_JUMP
             cross[0] += jump
+            clear(chains.cusums[chain])
+            gain, precision = error / (variance + jump), 1 / (variance + jump)
         else:
-            bound = limit * room.bounds[slot] * width
-            error = min(max(error, -bound), bound)
-        gain, precision = error / (variance + jump), 1 / (variance + jump)
-        size = min(abs(room.errors[slot]) / room.bounds[slot], limit * width) * math.sqrt(math.pi / 2)
-        steps = chains.steps[chain]
-        rate = FIRST_RATE if steps < FIRST_STEPS else max(3 / steps, 1 / WIDTH_MEMORY)
-        chains.widths[chain] = max(chains.widths[chain] + rate * (size - chains.widths[chain]), SMALLEST_WIDTH)
+            precision = 0.0 if may_jump and abs(error) > GLITCH * bound else 1 / variance
+            gain = min(max(error, -bound), bound) * precision
+            _follow_width(chains, chain, min(abs(room.errors[slot]), bound) / room.bounds[slot])
     condition(kernel, chains.states[chain], cross, gain, precision, jump)
     chains.steps[chain] += 1
     if len(history.times):
@@ -290,11 +325,22 @@ def _correct(
 
 
 @inlined()
-def _has_jumped(chains: Chains, chain: int, surprise: float) -> bool:
-    sign = int(surprise > SURPRISE) - int(surprise < -SURPRISE)
-    count = sign + (chains.surprises[chain] if sign * chains.surprises[chain] > 0 else 0)
-    chains.surprises[chain] = count if abs(count) < SURPRISES_TO_JUMP else 0
-    return abs(count) >= SURPRISES_TO_JUMP
+def _has_jumped(cusums: Floats, surprise: float) -> bool:
+    surprise = min(max(surprise, -SURPRISE), SURPRISE)
+    cusums[0], cusums[1] = max(cusums[0] + surprise - ALLOWANCE, 0.0), max(cusums[1] - surprise - ALLOWANCE, 0.0)
+    return max(cusums[0], cusums[1]) > CUSUM_LIMIT
+
+
+@inlined()
+def _follow_width(chains: Chains, chain: int, error: float) -> None:
+    age, width = chains.ages[chain], chains.widths[chain]
+    rate = FIRST_RATE if age < FIRST_STEPS else max(3 / age, 1 / WIDTH_MEMORY)
+    if age < WIDTH_MEMORY:
+        # A jump that is on its way would soon make a young width huge.
+        is_leaning = max(chains.cusums[chain, 0], chains.cusums[chain, 1]) > SURPRISE
+        error = min(error, (1 if is_leaning else SURPRISE) * max(width, 1.0))
+    chains.widths[chain] = max(width + rate * (error * math.sqrt(math.pi / 2) - width), SMALLEST_WIDTH)
+    chains.ages[chain] += 1
 
 
 @vector_helper()

@@ -134,6 +134,6 @@ class SeriesPosterior:
     def _newcomers(self, priors: Priors) -> Chains:
         variances, count = priors.variances, len(priors.courses)
         own = np.ascontiguousarray(variances[:, self._owners]), variances[:, -1].copy(), *priors[1:]
-        steps, latest, surprises = np.zeros((3, count), np.int64)
+        steps, latest, ages = np.zeros((3, count), np.int64)
         states = np.zeros((count, self.size + 1, self.size))
-        return Chains(*own, states, np.full(count, -np.inf), steps, latest, np.ones(count), surprises)
+        return Chains(*own, states, np.full(count, -np.inf), steps, latest, np.ones(count), ages, np.zeros((count, 2)))

@@ -12,7 +12,7 @@ from lightning import Callback
 from sftl_lightning.inference.observation import Answers
 from sftl_lightning.stream.decomposition import Decomposition
 from sftl_lightning.stream.entries import Entries, object_name
-from sftl_lightning.stream.schedules import all_series, usual_steps
+from sftl_lightning.stream.schedules import all_series, first_time, usual_steps
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.report.pictures import picture
@@ -60,7 +60,7 @@ def draw_series(
 ) -> Any:
     """Returns the figure."""
     step, now, unit = float(np.median(usual_steps(state, numbers))), state.latest.time, state.time_unit
-    began = state.series.rows.firsts[numbers].min()
+    began = first_time(state)
     if horizon is None:
         ahead = max(STEPS_AHEAD * step, np.min(state.settings.cycles or 0), (now - began) / 200)
         ahead = min(ahead, max((now - began) / 2, step))

@@ -24,7 +24,11 @@ WARM_UP, MEMORY = 30, 1000
 SURPRISE, ALLOWANCE, CUSUM_LIMIT = 3.6, 0.5, 10.0
 # In values: how long a shift lasts at least, how long it is followed, and how many that are back end a spike or a
 # gradual shift, and a sharp one.
-LASTING, NEW_NORMAL, BACK, PATIENCE = 6, 500, 3, 150
+LASTING, NEW_NORMAL, BACK, PATIENCE = 6, 200, 3, 150
+# A gradual shift is followed only this long, since a series that wanders would never end it.
+GRADUAL = 72
+# An error under this share of the forecast's usual change in a step is no surprise, however exact the series has been.
+NEGLIGIBLE = 0.1
 # How long the model is given to recover from an episode.
 RECOVERY = 12
 # A value is stuck once it has come this often, and twice as often as any before, in a series that has changed enough.
@@ -49,7 +53,10 @@ WATCH = np.dtype(
             (name, "i8")
             for name in ("seen", "checksum", "repeats", "longest", "changes", "back", "recovery", "was_sharp")
         ),
-        *((name, "f8") for name in ("usual", "changed", "repeated_error", "level", "size", "previous")),
+        *(
+            (name, "f8")
+            for name in ("usual", "changed", "repeated_error", "level", "size", "previous", "mean", "movement")
+        ),
     ]
 )
 
@@ -71,8 +78,9 @@ class Errors(NamedTuple):
     times: Floats
     errors: Floats
     stds: Floats
-    levels: Floats
-    """The forecast, less its cycles."""
+    means: Floats
+    cycles: Floats
+    """The part of a mean that goes on whatever the level."""
     checksums: Indices
     """Of the values, which are not kept."""
 
@@ -110,9 +118,10 @@ class Alarms:
         )
         frame["rank"] = frame.score.groupby(found["series"]).rank(method="first", ascending=False).astype(int)
         order = np.lexsort((-frame.score, frame["rank"]))
-        return (
-            pd.concat([pd.DataFrame(series.names(found["series"])), frame], axis=1).take(order).reset_index(drop=True)
-        )
+        objects = {
+            f"objects.{mode}" if mode in frame else mode: own for mode, own in series.names(found["series"]).items()
+        }
+        return pd.DataFrame(objects).join(frame).take(order).reset_index(drop=True)
 
     def state_dict(self) -> dict[str, Any]:
         records = {name: column[: self.count] for name, column in self.watches._asdict().items()} | {
@@ -141,9 +150,13 @@ def _follow(watches: Watches, errors: Errors, closed: np.ndarray) -> int:
         if series < 0:
             continue
         watch, episode, runs = watches.states[series], watches.episodes[series], watches.runs[series]
-        surprise = _surprise(watch, error / errors.stds[entry], episode["values"] > 0 and watch["back"] < BACK)
+        std, level = (
+            _least_std(watch, errors.means[entry], errors.stds[entry]),
+            errors.means[entry] - errors.cycles[entry],
+        )
+        surprise = _surprise(watch, error / std, episode["values"] > 0 and watch["back"] < BACK)
         is_stuck = _count_repeats(watch, errors.checksums[entry], time, surprise)
-        offset = errors.levels[entry] + error - watch["level"]
+        offset = level + error - watch["level"]
         if was_stuck := is_stuck or (episode["values"] > 0 and episode["kind"] == STUCK):
             watch["recovery"], watch["back"] = RECOVERY, 0
         if episode["values"] and (was_stuck or _has_ended(watch, episode, time, error, offset, surprise)):
@@ -158,18 +171,26 @@ def _follow(watches: Watches, errors: Errors, closed: np.ndarray) -> int:
         elif watch["recovery"]:
             watch["recovery"] -= 1
         elif not episode["values"] and watch["seen"] > WARM_UP:
-            _look_out(watch, episode, runs, time, error, errors.levels[entry], surprise)
-            continue
-        runs[0]["total"] = runs[1]["total"] = 0.0
+            _look_out(watch, episode, runs, time, error, level, surprise)
+        if episode["values"] or watch["recovery"]:
+            runs[0]["total"] = runs[1]["total"] = 0.0
     return count
+
+
+@inlined()
+def _least_std(watch: Any, mean: float, std: float) -> float:
+    change = min(abs(mean - watch["mean"]), 100 * max(watch["movement"], std)) if watch["seen"] else 0.0
+    watch["movement"] += (change - watch["movement"]) / min(watch["seen"] + 1, 4 * WARM_UP)
+    watch["mean"] = mean
+    return max(std, NEGLIGIBLE * watch["movement"])
 
 
 @inlined()
 def _surprise(watch: Any, error: float, in_episode: bool) -> float:
     """The error over the series' usual one, which it then joins. An episode's later errors do not."""
     usual = max(math.sqrt(watch["usual"]), 0.5) if watch["seen"] >= WARM_UP else 1.0
-    if not (in_episode or watch["repeats"] >= FEWEST_REPEATS):
-        watch["seen"] += 1
+    watch["seen"] += 1
+    if not (in_episode or _is_stuck(watch)):
         size = min(abs(error), 2 * SURPRISE * usual)
         watch["usual"] += max(1 / MEMORY, 2 / (watch["seen"] + 10)) * (size**2 - watch["usual"])
     return error / usual
@@ -208,7 +229,7 @@ def _has_ended(watch: Any, episode: Any, time: float, error: float, offset: floa
         episode["end"], watch["recovery"] = watch["previous"], RECOVERY
         return True
     is_another = abs(surprise) > SURPRISE and abs((offset - sign * size) * surprise / error) > SURPRISE
-    if (is_shift and is_another) or episode["values"] >= NEW_NORMAL:
+    if (is_shift and is_another) or episode["values"] >= (NEW_NORMAL if watch["was_sharp"] else GRADUAL):
         return True
     if sign * offset <= size / 2:
         watch["back"] += 1

@@ -25,4 +25,4 @@ def check_bounds(given: Bounds, head: Entries) -> None:
     for name in given if isinstance(given, dict) else ():
         if not any(object_name(name) in names for names in head.names.values()):
             example = min(head.names.values(), key=len)[0]
-            raise UserError(f"model.bounds names {name!r}, but {head.origin} has no such object. One is {example!r}.")
+            raise UserError(f"model.bounds names {name!r}, which is not an object of the table. One is {example!r}.")

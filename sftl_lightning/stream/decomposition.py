@@ -23,7 +23,7 @@ from sftl_lightning.stream.scaling import Scaling, Units
 from sftl_lightning.stream.scores import ErrorSums
 from sftl_lightning.stream.series import SeriesTable
 from sftl_lightning.stream.warm_up import compile_loops
-from streamkit.arrays import Indices
+from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from streamkit.tables.times import shown_times
@@ -129,9 +129,11 @@ class Decomposition:
             blended = self.own.blended(numbers[rows], distances, own, Normal(*normal[:, rows]))
             has_begun = self.own.has_begun(numbers[rows], times[rows], self.series)
             normal[:, rows] = np.where(has_begun, blended, normal[:, rows])
-        errors = numbers, times, inner.values - normal[0], normal[1], normal[0] - cycles
+        errors = numbers, times, inner.values - normal[0], normal[1], normal[0], cycles
         self.alarms.follow(Errors(*(own[learned] for own in (*errors, hash_array(entries.values).view(np.int64)))))
-        answers = self._answers(entries, Normal(*normal), self.series.cannot_be_negative(numbers, times))
+        answers = self._answers(
+            entries, numbers, Normal(*normal), times, np.where(learned, errors[2] / normal[1], np.nan)
+        )
         if not (np.isfinite(answers).all() and np.isfinite(terms := answers.terms(entries.values)).all()):
             furthest = int(np.abs(units.standardised(inner.values)).argmax())
             raise UserError(
@@ -176,10 +178,15 @@ class Decomposition:
         if self.own and (rows := has_own).any():
             own = self.own.predict(numbers[rows], entries.times[rows])
             normal[:, rows] = self.own.blended(numbers[rows], distances[rows], own, Normal(*normal[:, rows]))
-        return self._answers(entries, Normal(*normal), self.series.cannot_be_negative(numbers))
+        return self._answers(entries, numbers, Normal(*normal), np.inf, np.full(len(entries), np.nan))
 
-    def _answers(self, entries: Entries, normal: Normal, unsigned: np.ndarray) -> Answers:
-        return observed(normal, self.settings.counts).within(*entry_bounds(self.settings.bounds, entries, unsigned))
+    def _answers(
+        self, entries: Entries, numbers: Indices, normal: Normal, known: Floats | float, surprises: Floats
+    ) -> Answers:
+        """In the user's units and bounds, by what was `known` before these times."""
+        excess = self.series.excesses(numbers, surprises) if self.settings.counts else 1.0
+        bounds = entry_bounds(self.settings.bounds, entries, self.series.cannot_be_negative(numbers, known))
+        return observed(normal, self.settings.counts, excess).within(*bounds)
 
 
 def check_sizes(entries: Entries, columns: TensorColumns) -> None:

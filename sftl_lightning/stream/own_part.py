@@ -13,6 +13,8 @@ from streamkit.arrays import Flags, Floats, Indices
 
 # Series that come once their states take this much are left to the factors.
 MOST_BYTES = 2**30
+# In standard deviations. Factors that are this far from the own part have lost track of a series, and count for little.
+FAR_APART = 2.5
 
 
 class SeriesUnits(NamedTuple):
@@ -112,7 +114,9 @@ class OwnParts:
         """For values so far ahead of the stream."""
         (fractions, places), shares = np.modf(self.blend.places(distances)), self.shares(distances)
         near, far = (self.units.widenings[numbers, own.astype(int)] for own in (places, places + (fractions > 0)))
-        means, stds = shares * np.array(own) + (1 - shares) * np.array(shared)
+        apart = np.hypot(shared.means - own.means, np.maximum(shared.stds - own.stds, 0)) / own.stds
+        trust = (1 - shares) * np.exp(-(np.minimum(apart / FAR_APART, 5) ** 4))
+        means, stds = np.array(own) + trust * (np.array(shared) - np.array(own))
         return Normal(means, stds * (near + fractions * (far - near)))
 
     def state_dict(self) -> dict[str, Any]:

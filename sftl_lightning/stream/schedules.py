@@ -49,7 +49,9 @@ class Schedule(NamedTuple):
 def schedule(state: Decomposition, horizon: Any, grid: Any, flag: str = "") -> Schedule:
     """With a horizon, that far ahead, at the grid's step or each series' own. Otherwise the past, on the grid."""
     numbers, now, unit = all_series(state), state.latest.time, state.time_unit
-    first = state.series.rows.firsts[state.series.learned].min()
+    first = first_time(state)
+    if taken := {*state.columns.names(with_value=False)} & {*ANSWER_COLUMNS}:
+        raise UserError(f"The table has a column {taken.pop()!r}, as the answers will. Rename it, and fit again.")
     if grid is None:
         anchors, steps = state.series.rows.lasts[numbers], usual_steps(state, numbers)
     else:
@@ -63,7 +65,7 @@ def schedule(state: Decomposition, horizon: Any, grid: Any, flag: str = "") -> S
     elif state.settings.keep_history:
         start, stop = first - slacks, now + slacks
     else:
-        raise UserError(f"Without a history the stream keeps no past to lay a grid over. Give {flag}horizon.")
+        raise UserError(f"Without a history the stream keeps no past to lay a grid over. Ask for a {flag}horizon.")
     firsts, stops = (np.floor((edge - anchors) / steps) + 1 for edge in (start, stop))
     if not (rows := (stops - firsts).sum()):
         raise UserError(
@@ -79,6 +81,12 @@ def answer_frames(state: Decomposition, asked: Schedule) -> Iterator[pd.DataFram
         columns = queries.cells()
         columns[state.columns.time] = shown_times(queries.times, state.time_unit)
         yield pd.DataFrame(columns | dict(zip(ANSWER_COLUMNS, state.predict(queries), strict=True)))
+
+
+def first_time(state: Decomposition) -> float:
+    """Without a few rows from a wrong clock, long before all the others."""
+    first, began = float(state.series.rows.firsts[state.series.learned].min()), state.pace.began
+    return began if began - first > state.latest.time - began else first
 
 
 def all_series(state: Decomposition) -> Indices:

@@ -11,7 +11,7 @@ from sftl_lightning.inference.records import appended, check_range, like
 from sftl_lightning.stream.entries import Entries, Names, record_type
 from streamkit.arrays import Flags, Floats, Indices
 
-MOST_SERIES, LATEST_GAPS = 100_000, 31
+MOST_SERIES, LATEST_GAPS, LATEST_ERRORS, LARGEST_SURPRISE = 100_000, 31, 300, 20.0
 # So many values, none of them negative, show that a series cannot be.
 FEWEST_FOR_A_SIGN = 20
 
@@ -27,6 +27,8 @@ class SeriesRows(NamedTuple):
     """The latest, in a ring."""
     unsigned: Floats
     """The times between which it was known to have no negative value."""
+    excesses: Floats
+    """The mean square of its latest errors in standard deviations, and of how many."""
 
 
 class SeriesTable:
@@ -73,6 +75,12 @@ class SeriesTable:
         _follow(self.rows, numbers, times, values)
         negative = float(times[values < 0].min(initial=self.unsigned[1]))
         self.unsigned = float(times.min(initial=self.unsigned[0])), negative
+
+    def excesses(self, numbers: Indices, surprises: Floats) -> Floats:
+        """Each entry's, before it takes in that entry's surprise. NaN is none."""
+        found = np.ones(len(numbers))
+        _follow_excesses(self.rows.excesses, numbers, surprises, found)
+        return found
 
     def cannot_be_negative(self, numbers: Indices, times: Floats | float = np.inf) -> Flags:
         """By what was learned before these times."""
@@ -130,7 +138,15 @@ class SeriesTable:
 def _new_rows(codes: Indices) -> SeriesRows:
     count = len(codes)
     gaps, unsigned = np.full((count, LATEST_GAPS), np.nan, np.float32), np.full((count, 2), np.inf)
-    return SeriesRows(codes, np.zeros(count, np.int64), np.zeros(count), np.zeros(count), gaps, unsigned)
+    return SeriesRows(
+        codes,
+        np.zeros(count, np.int64),
+        np.zeros(count),
+        np.zeros(count),
+        gaps,
+        unsigned,
+        np.tile([1.0, 0], (count, 1)),
+    )
 
 
 @compiled_loop()
@@ -151,3 +167,14 @@ def _follow(rows: SeriesRows, numbers: Indices, times: Floats, values: Floats) -
         rows.counts[number], rows.lasts[number] = count + 1, time
         if count + 1 == FEWEST_FOR_A_SIGN:
             rows.unsigned[number, 0] = time
+
+
+@compiled_loop()
+def _follow_excesses(excesses: Floats, numbers: Indices, surprises: Floats, found: Floats) -> None:
+    for entry in range(len(numbers)):
+        if numbers[entry] >= 0:
+            own = excesses[numbers[entry]]
+            found[entry] = own[0]
+            if not np.isnan(surprises[entry]):
+                own[1] = min(own[1] + 1, LATEST_ERRORS)
+                own[0] += (min(surprises[entry] ** 2, LARGEST_SURPRISE**2) - own[0]) / (own[1] + 10)

@@ -26,4 +26,5 @@ def compile_loops() -> None:
     own.evidence(times, chains, times)
     own.predict(times, chains)
     SeriesTable(["mode"]).follow(chains - 1, times, times)
-    Alarms().follow(Errors(chains - 1, times, times, times, times, chains))
+    SeriesTable(["mode"]).excesses(chains - 1, times)
+    Alarms().follow(Errors(chains - 1, times, times, times, times, times, chains))

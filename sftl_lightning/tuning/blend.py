@@ -19,6 +19,8 @@ BANDS = 0, 1.5, 6.5, 30, 200
 FEWEST_ERRORS = 30
 # Any share nearer to 0 or 1 would not be worth a second model's time.
 SHARES = np.array([0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1])
+# Own parts follow a break where the factors cannot, so a share for those must lower the error by this much of itself.
+POWER, OWN_ADVANTAGE = 1.5, 0.04
 # The variances were tuned on these very entries, so later errors are a little larger.
 AIMED_COVERAGE = 0.915
 # A series' widening is drawn to its group's, and that to everyone's, with the weight of so many errors.
@@ -94,8 +96,9 @@ def _measured(trial: Trial, band: int, pools: Indices) -> tuple[float, Floats]:
     if rows.sum() < FEWEST_ERRORS:
         return 1.0, np.ones(len(pools))
     series, errors, stds = trial.series[rows], trial.errors[:, rows], trial.stds[:, rows]
-    sizes = [np.bincount(series, np.abs([share, 1 - share] @ errors) ** 1.5) + 1e-300 for share in SHARES]
-    share = float(SHARES[(np.log(sizes) @ np.bincount(series)).argmin()])
+    sizes = [np.bincount(series, np.abs([share, 1 - share] @ errors) ** POWER) + 1e-300 for share in SHARES]
+    losses = np.log(sizes) @ np.bincount(series) / len(series) / POWER
+    share = float(SHARES[(losses - OWN_ADVANTAGE * SHARES).argmin()])
     ratios = pd.Series(np.abs([share, 1 - share] @ errors) / ([share, 1 - share] @ stds) / Z90)
     widenings = np.full(len(pools), np.log(np.clip(ratios.quantile(AIMED_COVERAGE), *WIDENINGS)))
     for owners in (pools, np.arange(len(pools))):

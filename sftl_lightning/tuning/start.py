@@ -21,8 +21,10 @@ from streamkit.tables.splits import Split
 
 # The scaling and the sample come from this many times `tuning_entries`, from the start of the stream.
 HEAD_FACTOR = 25
-FEWEST_ENTRIES, FEWEST_TIMESTAMPS, FEWEST_FOR_OWN_PARTS = 100, 5, 36
-TOO_FEW = f"Tuning needs {FEWEST_ENTRIES} entries at {FEWEST_TIMESTAMPS} times, so open settings have fixed defaults."
+FEWEST_ENTRIES, FEWEST_TIMESTAMPS, FEWEST_FOR_OWN_PARTS = 100, 5, 24
+TOO_FEW = (
+    f"Tuning needs {FEWEST_ENTRIES} entries at {FEWEST_TIMESTAMPS} times, or series of 20 values, so defaults are used."
+)
 
 
 def new_stream(
@@ -82,7 +84,7 @@ def _are_counts(train: Entries) -> bool:
     sizes = changes.groupby(train.series).transform("mean")
     gains = np.log(sizes.plain / sizes.roots / (2 * roots))
     # Series without two values can say nothing against it.
-    return not gains.mean() <= 0
+    return bool(gains.mean() > 0 or (changes.plain.isna().all() and values.any()))
 
 
 def _sample(head: Entries, scaling: Scaling) -> Sample:

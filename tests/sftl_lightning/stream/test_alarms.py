@@ -52,3 +52,11 @@ def test_dry_spells_are_not_stuck_and_showers_do_not_drown_other_series():
     stream.update(pd.concat([frame, rain]))
     alarms = stream.alarms()
     assert (found(faults, alarms[:10]).start.all(), (alarms.kind == "stuck").sum() <= 1) == (True, True)
+
+
+def test_a_constant_series_that_jumps_is_found_and_an_exact_schedule_is_calm():
+    time = pd.date_range("2024", periods=800, freq="h")
+    wide = pd.DataFrame({"leak": 50.0 * (time >= time[700]), "light": 1.0 * time.hour.isin(range(9, 18)), "time": time})
+    stream = TensorStream(["sensor"], tuning_passes=30)
+    stream.update(wide.melt("time", var_name="sensor"))
+    assert stream.alarms()[["sensor", "kind", "start"]].to_numpy().tolist() == [["leak", "shift", time[700]]]
