@@ -47,6 +47,8 @@ class Chains(NamedTuple):
     courses: Indices
     """The chain of its group's first course, or -1. The others follow that."""
     loadings: Floats
+    patiences: Floats
+    """How many times the usual evidence a jump needs."""
     states: Floats
     times: Floats
     steps: Indices
@@ -307,13 +309,17 @@ def _correct(
             error -= (dot(loadings, room.shifts[shared:]) - left * room.weights[slot] * room.clipped[slot]) / others
             variance += left / others
         bound = limit * room.bounds[slot] * width
-        if may_jump and _has_jumped(chains.cusums[chain], error / (math.sqrt(variance) * width)):
+        if (
+            may_jump
+            and _cusum(chains.cusums[chain], error / (math.sqrt(variance) * width))
+            > CUSUM_LIMIT * chains.patiences[chain]
+        ):
             jump, chains.ages[chain] = min(max(error**2, JUMPS[0] * variance), JUMPS[1]), AGE_AFTER_JUMP
             cross[0] += jump
             clear(chains.cusums[chain])
             gain, precision = error / (variance + jump), 1 / (variance + jump)
         else:
-            precision = 0.0 if may_jump and abs(error) > GLITCH * bound else 1 / variance
+            precision = 0.0 if may_jump and abs(error) > GLITCH * bound * chains.patiences[chain] else 1 / variance
             gain = min(max(error, -bound), bound) * precision
             _follow_width(chains, chain, min(abs(room.errors[slot]), bound) / room.bounds[slot])
     condition(kernel, chains.states[chain], cross, gain, precision, jump)
@@ -325,10 +331,10 @@ def _correct(
 
 
 @inlined()
-def _has_jumped(cusums: Floats, surprise: float) -> bool:
+def _cusum(cusums: Floats, surprise: float) -> float:
     surprise = min(max(surprise, -SURPRISE), SURPRISE)
     cusums[0], cusums[1] = max(cusums[0] + surprise - ALLOWANCE, 0.0), max(cusums[1] - surprise - ALLOWANCE, 0.0)
-    return max(cusums[0], cusums[1]) > CUSUM_LIMIT
+    return max(cusums[0], cusums[1])
 
 
 @inlined()

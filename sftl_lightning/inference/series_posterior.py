@@ -19,6 +19,7 @@ class Priors(NamedTuple):
     """Of each term, and lastly of the noise."""
     courses: Indices
     loadings: Floats
+    patiences: Floats | float = 1.0
 
 
 class Structure(NamedTuple):
@@ -133,7 +134,12 @@ class SeriesPosterior:
 
     def _newcomers(self, priors: Priors) -> Chains:
         variances, count = priors.variances, len(priors.courses)
-        own = np.ascontiguousarray(variances[:, self._owners]), variances[:, -1].copy(), *priors[1:]
+        own = (
+            np.ascontiguousarray(variances[:, self._owners]),
+            variances[:, -1].copy(),
+            *priors[1:3],
+            np.full(count, priors.patiences),
+        )
         steps, latest, ages = np.zeros((3, count), np.int64)
         states = np.zeros((count, self.size + 1, self.size))
         return Chains(*own, states, np.full(count, -np.inf), steps, latest, np.ones(count), ages, np.zeros((count, 2)))

@@ -43,6 +43,7 @@ class Newcomers(NamedTuple):
     mode: int
     """The one whose objects are the groups, or -1."""
     variances: Floats
+    patiences: Floats
     scales: Floats
     widenings: Floats
 
@@ -83,13 +84,18 @@ class OwnParts:
 
     def admit(self, series: SeriesTable, first_values: Floats) -> None:
         """The table's latest series. How they follow a course is not known, so they stand alone."""
-        _, mode, variances, scales, widenings = self._newcomers
+        _, mode, variances, patiences, scales, widenings = self._newcomers
         if count := len(codes := series.rows.codes[self.count : min(len(series), MOST_BYTES // self.state_bytes)]):
             groups = np.minimum(codes[:, mode], len(variances) - 1) if mode >= 0 else np.full(count, -1)
             units = SeriesUnits(first_values[:count], scales[groups], widenings[groups])
             self.units = appended(self.units, self.count, units)
             self.posterior.add(
-                Priors(variances[groups], np.full(count, -1), np.zeros((count, self.posterior.structure.rank)))
+                Priors(
+                    variances[groups],
+                    np.full(count, -1),
+                    np.zeros((count, self.posterior.structure.rank)),
+                    patiences[groups],
+                )
             )
 
     def has_begun(self, numbers: Indices, times: Floats, series: SeriesTable) -> Flags:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sftl_lightning.stream.entries import Entries
-from streamkit.arrays import Flags
+from streamkit.arrays import Flags, Floats, Indices
 
 # A change is a break if it is so many times the largest of all but a few, and wild if it is so many times the usual.
 BREAK, FEW, WILD, USUAL = 1.7, 3, 50.0, 0.9
@@ -15,6 +15,7 @@ BREAK, FEW, WILD, USUAL = 1.7, 3, 50.0, 0.9
 LEAST_SHARE = 0.3
 # Values between wild changes are left out if they are at most this share of a series, and so is a long constant end.
 GLITCH_SHARE, LONG_RUN = 0.2, 20
+BURSTY, MOST_PATIENCE = 1.2, 8.0
 
 
 def without_breaks(entries: Entries, step: float) -> Entries:
@@ -31,6 +32,13 @@ def without_breaks(entries: Entries, step: float) -> Entries:
     cleaned = values - _offsets(entries, changes.where(is_break, 0))
     before, after = (own.groupby(series).transform("var") for own in (values, cleaned))
     return entries.with_values(np.where(after < (1 - LEAST_SHARE) * before, cleaned, values))
+
+
+def patiences(entries: Entries, series: Indices) -> Floats:
+    """1 for a series whose changes are Gaussian, and more for one like rain, whose bursts are no breaks."""
+    changes = pd.Series(entries.values).groupby(series).diff().abs()
+    burstiness = (changes**2).groupby(series).mean() / changes.groupby(series).mean() ** 2 / (np.pi / 2)
+    return (burstiness / BURSTY).fillna(1).clip(1, MOST_PATIENCE).to_numpy()
 
 
 def _changes(entries: Entries, step: float) -> tuple[pd.Series, pd.Series, pd.Series]:

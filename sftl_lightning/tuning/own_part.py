@@ -14,7 +14,7 @@ from sftl_lightning.stream.own_part import MOST_BYTES, Newcomers, OwnStart, Seri
 from sftl_lightning.stream.scaling import FEWEST_VALUES, centers_and_scales
 from sftl_lightning.stream.series import SeriesTable
 from sftl_lightning.tuning import cycles
-from sftl_lightning.tuning.breaks import without_breaks
+from sftl_lightning.tuning.breaks import patiences, without_breaks
 from sftl_lightning.tuning.groups import Groups, choose_groups
 from sftl_lightning.tuning.variances import Fit, Readings
 from streamkit.arrays import Flags, Floats, Indices
@@ -67,7 +67,7 @@ def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int)
     each = _sampled(own, groups, APART_FACTOR * given.tuning_entries, np.random.default_rng(seed))
     fit.tell_apart(2, Readings(times[each], own[each] + fit.structure.courses, values[each]))
     units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
-    return Tuned(_start(fit, groups, units, known), periods, series, train[rows[read]])
+    return Tuned(_start(fit, groups, units, known, patiences(train, numbers)), periods, series, train[rows[read]])
 
 
 def _refused(given: Settings, why: str) -> Tuned | None:
@@ -154,9 +154,9 @@ def _fit_with_cycles(fit: Fit, given: list[float] | None, dated: bool, step: flo
     return periods
 
 
-def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags) -> OwnStart:
+def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags, patiences: Floats) -> OwnStart:
     """Series too short or too still to tune on start as later ones will, like the others of their group."""
-    first, (variances, courses, loadings) = fit.structure.courses, fit.priors
+    first, (variances, courses, loadings, _) = fit.structure.courses, fit.priors
     alone = (variances + sum(own[:, None] ** 2 * variances[courses + r] for r, own in enumerate(loadings.T)))[first:]
 
     def typical(values: Floats) -> Floats:
@@ -164,9 +164,15 @@ def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags) -> OwnSta
         return by_group.reindex(range(groups.of_series.max() + 2)).fillna(by_group.median()).to_numpy(copy=True)
 
     newcomers = Newcomers(
-        len(known), groups.mode, typical(alone), typical(units.scales)[:, 0], typical(units.widenings)
+        len(known),
+        groups.mode,
+        typical(alone),
+        typical(patiences)[:, 0],
+        typical(units.scales)[:, 0],
+        typical(units.widenings),
     )
     others = np.flatnonzero(~known)
     variances[first + others] = newcomers.variances[groups.of_series[others]]
     units = units._replace(scales=np.where(known, units.scales, newcomers.scales[groups.of_series]))
-    return OwnStart(fit.structure, fit.priors, units, newcomers)
+    patiences = np.r_[np.ones(first), np.where(known, patiences, newcomers.patiences[groups.of_series])]
+    return OwnStart(fit.structure, fit.priors._replace(patiences=patiences), units, newcomers)

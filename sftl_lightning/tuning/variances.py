@@ -103,7 +103,7 @@ class Fit:
 
     def _like_members(self) -> tuple[Floats, Floats]:
         """A course has two parameters to show a lasting wave's variance, so it borrows its members' proportions."""
-        variances, courses, _ = self.priors
+        variances, courses = self.priors[:2]
         weights, expected = np.zeros_like(variances), variances.copy()
         waves = [
             n for n, term in enumerate(self.terms) if term.kind == "wave" and term.lengthscale > self.structure.span
