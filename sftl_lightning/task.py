@@ -93,7 +93,7 @@ class TensorTask(Task[SFTL, TensorData], serves=SFTL):
         check_new_stream(given, head, entries, data.chunks())
         compile_loops()
         if given.tuning_passes and entries >= FEWEST_ENTRIES:
-            show(self.trainer, f"Tuning, which re-reads up to {given.tuning_entries:,} entries from the start.")
+            show(self.trainer, "Tuning, which re-reads the start of the stream.")
         started = time.perf_counter()
         self.model.begun = new_stream(given, data.columns, head, global_seed(), self.trainer.world_size > 1)
         self._tuning_seconds = time.perf_counter() - started

@@ -69,8 +69,8 @@ class Settings:
         level: And this is added, since it matters to a product where zero lies. 0 where center is given.
         scale_by: The mode, or list of modes, whose objects each get their own center and scale.
         keep_history: False uses constant memory and keeps no single observation, but can only forecast.
-        tuning_passes: About how often tuning re-reads its part of the stream. With 0, None means a fixed default.
-        tuning_entries: The size of that part.
+        tuning_passes: About how often the factors' search re-reads its part. With 0, None means a fixed default.
+        tuning_entries: The size of that part. Own parts are tuned on a few times as many.
     """
 
     form: Literal["cp", "tucker"] = "cp"

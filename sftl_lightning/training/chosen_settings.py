@@ -43,7 +43,7 @@ def _describe(state: Decomposition, data: Any) -> list[str]:
         least, most = (f"{own(state.own.blend.shares):.0%}" for own in (min, max))
         lines.append(f"  each series has its own level and trend{f', and cycles of {cycles}' if cycles else ''}")
         share = least if least == most else f"{least} to {most}"
-        lines.append(f"  these make {share} of an answer, and the shared factors the rest")
+        lines.append(f"  these make {share} of an answer" + ", and the shared factors the rest" * (least != "100%"))
     if settings.counts:
         lines.append("  the values are taken as counts")
     if state.scaling.modes:

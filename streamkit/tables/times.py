@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow
 from duckdb import DuckDBPyConnection
 
 from streamkit.arrays import Floats
@@ -64,9 +65,9 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
 def read_times(cells: pd.Series, time_format: str | None) -> tuple[Floats, str]:
     """As `parse_times` gives them, with NaN for an empty cell."""
     if cells.dtype.kind in "mM":
-        start = pd.Timedelta(0) if cells.dtype.kind == "m" else pd.Timestamp(0, tz=cells.dt.tz and "UTC")
-        seconds = (cells.dt.as_unit("us") - start.as_unit("us")) / pd.Timedelta(seconds=1)
-        return seconds.to_numpy(float, na_value=np.nan) / SECONDS_A_DAY, DAYS
+        kind = pyarrow.timestamp("us") if cells.dtype.kind == "M" else pyarrow.duration("us")
+        ticks = pyarrow.array(cells).cast(kind, safe=False).cast(pyarrow.int64()).to_numpy(zero_copy_only=False)
+        return ticks / 1e6 / SECONDS_A_DAY, DAYS
     if time_format == "number" and pd.api.types.is_numeric_dtype(cells):
         times = cells.to_numpy(float, na_value=np.nan)
         if not np.isinf(times).any():
