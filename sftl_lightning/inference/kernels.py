@@ -10,7 +10,8 @@ The state has the level, the slope, two coordinates for each smooth term, and th
 weigh a cosine and a sine in h, so the transition A only shrinks them. A smooth term has A = e⁻ˣ [[1, x], [0, 1]] and
 P∞ = [[1, 1], [1, 2]].
 
-Of a symmetric matrix only the lower triangle is kept, and the whole corner that the smooth terms mix.
+A state is one row: the covariance that the data has explained, X = P∞ - P, and then the mean. Of X only the lower
+triangle is kept, and the whole corner that the smooth terms mix.
 """
 
 import math
@@ -61,6 +62,11 @@ class Kernel(NamedTuple):
         smooth, waves = (sum(term.kind == kind for term in each) for kind in ("smooth", "wave"))
         return cls(rates, frequencies, FIRST_SMOOTH + smooth, len(each) - waves, float(origin), float(span))
 
+    @property
+    def state_size(self) -> int:
+        size, corner = len(self.rates), self.first_rough
+        return (size * (size + 1) + corner * (corner - 1)) // 2 + size
+
 
 class Step(NamedTuple):
     """Room for h at one time, and for A: its diagonal, and each smooth term's x."""
@@ -106,7 +112,14 @@ def move(kernel: Kernel, step: Step, vector: Floats, back: int) -> None:
 
 @inlined()
 def kept_row(kernel: Kernel, matrix: Floats, i: int) -> Floats:
-    return matrix[i, : max(i + 1, kernel.first_rough)]
+    corner = kernel.first_rough
+    start = i * corner if i < corner else (i * (i + 1) + corner * (corner - 1)) // 2
+    return matrix[start : start + max(i + 1, corner)]
+
+
+@inlined()
+def mean_of(kernel: Kernel, state: Floats) -> Floats:
+    return state[len(state) - len(kernel.rates) :]
 
 
 @inlined()
@@ -127,11 +140,11 @@ def multiply(kernel: Kernel, matrix: Floats, vector: Floats, product: Floats) ->
 
 @vector_helper()
 def move_state(kernel: Kernel, step: Step, state: Floats, back: int, vector: Floats, product: Floats) -> None:
-    """The same for a matrix X above a mean: X becomes A X Aᵀ. `product` is set to the new X times `vector`."""
+    """The same for a state, whose X becomes A X Aᵀ. `product` is set to the new X times `vector`."""
     size, decays, corner = len(vector), step.decays, kernel.first_rough
     clear(product)
     for i in range(FIRST_SMOOTH, corner, 2):
-        changed, other, x = state[i + back], state[i + 1 - back], step.shears[i]
+        changed, other, x = kept_row(kernel, state, i + back), kept_row(kernel, state, i + 1 - back), step.shears[i]
         for j in range(corner):
             changed[j] += x * other[j]
     for i in range(size):
@@ -141,7 +154,7 @@ def move_state(kernel: Kernel, step: Step, state: Floats, back: int, vector: Flo
         for j in range(len(row)):
             row[j] *= decay * decays[j]
         _multiply_row(row, i, corner, vector, product)
-    move(kernel, step, state[size], back)
+    move(kernel, step, mean_of(kernel, state), back)
 
 
 @vector_helper()
@@ -154,14 +167,13 @@ def leave_unexplained(kernel: Kernel, variances: Floats, h: Floats, cross: Float
 @vector_helper()
 def add_process_terms(kernel: Kernel, step: Step, adjoint: Floats, squares: Floats, traces: Floats) -> None:
     """Add λᵀQλ and tr ΛQ for each coordinate, where Q = P∞ - A P∞ Aᵀ at a variance of 1."""
-    size = len(squares)
-    slopes = adjoint[size]
-    for i in range(size):
-        x, kept = step.shears[i], step.decays[i] ** 2
+    slopes = mean_of(kernel, adjoint)
+    for i in range(len(squares)):
+        x, kept, row = step.shears[i], step.decays[i] ** 2, kept_row(kernel, adjoint, i)
         if not FIRST_SMOOTH <= i < kernel.first_rough:
             squares[i] += (1 - kept) * slopes[i] ** 2
-            traces[i] += (1 - kept) * adjoint[i, i]
+            traces[i] += (1 - kept) * row[i]
         elif i % 2 == 0:
             first, both, second = max(1 - kept * (1 + 2 * x + 2 * x * x), 0.0), 1 - kept * (1 + 2 * x), 2 - 2 * kept
             squares[i] += first * slopes[i] ** 2 + 2 * both * slopes[i] * slopes[i + 1] + second * slopes[i + 1] ** 2
-            traces[i] += first * adjoint[i, i] + 2 * both * adjoint[i, i + 1] + second * adjoint[i + 1, i + 1]
+            traces[i] += first * row[i] + 2 * both * row[i + 1] + second * kept_row(kernel, adjoint, i + 1)[i + 1]

@@ -1,7 +1,7 @@
 """The one pass over the series' own parts.
 
 A series' value is its own part + its loadings · its group's courses + noise. Each own part and each course is a chain:
-a Gaussian process with its own state, laid out as in `kalman.py`. At a timestamp the chains are updated jointly and
+a Gaussian process with its own state. At a timestamp the chains are updated jointly and
 exactly, and then taken as independent again. For a series without courses this is the exact Kalman filter.
 """
 
@@ -16,6 +16,7 @@ from sftl_lightning.inference.kernels import (
     Step,
     kept_row,
     leave_unexplained,
+    mean_of,
     move,
     move_state,
     multiply,
@@ -202,9 +203,9 @@ def _predict(
     else:
         weights = crosses[slot + 1]
         look_ahead(kernel, chains.variances[chain], state, step, weights, cross)
-    room.chains[slot], room.counts[slot], room.errors[slot] = chain, 0, 0.0
-    room.means[slot], room.variances[slot] = dot(weights, state[-1]), max(dot(h, cross), TINY**2)
-    room.cycles[slot] = weights[1] * state[-1, 1] + dot(weights[waves:], state[-1, waves:])
+    room.chains[slot], room.counts[slot], room.errors[slot], mean = chain, 0, 0.0, mean_of(kernel, state)
+    room.means[slot], room.variances[slot] = dot(weights, mean), max(dot(h, cross), TINY**2)
+    room.cycles[slot] = weights[1] * mean[1] + dot(weights[waves:], mean[waves:])
 
 
 @vector_helper()
@@ -352,9 +353,9 @@ def _follow_width(chains: Chains, chain: int, error: float) -> None:
 @vector_helper()
 def condition(kernel: Kernel, state: Floats, cross: Floats, gain: float, precision: float, jump: float) -> None:
     """`cross` already includes the jump."""
-    state[0, 0] -= jump
+    state[0] -= jump
     for i in range(len(cross)):
         row, weight = kept_row(kernel, state, i), precision * cross[i]
         for j in range(len(row)):
             row[j] += weight * cross[j]
-    add_scaled(state[-1], gain, cross)
+    add_scaled(mean_of(kernel, state), gain, cross)

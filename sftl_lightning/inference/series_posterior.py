@@ -55,7 +55,7 @@ class SeriesPosterior:
         """Learn a first batch. The log likelihood's slope in `Priors.variances` is half the difference of these two."""
         crosses = np.empty((self._most_steps(times) + 1, self.size))
         self._filter(Readings(times, chains, values, np.ones(len(times), bool), *np.empty((3, len(times)))), crosses)
-        sums, replay = np.zeros((2, self.count, self.size + 1)), Replay.of(0, 0, self.size)._replace(crosses=crosses)
+        sums, replay = np.zeros((2, self.count, self.size + 1)), Replay.of(0, 0, self.kernel)._replace(crosses=crosses)
         weigh_evidence(self.kernel, self.chains, self.history, replay, Step.of(self.kernel), *sums)
         firsts = np.append(np.flatnonzero(np.diff(self._owners, prepend=-1)), self.size)
         squares, traces = np.add.reduceat(sums, firsts, axis=2)
@@ -82,7 +82,7 @@ class SeriesPosterior:
         past, counts = np.unique(questions.chains[asked.imag < self.chains.times[questions.chains]], return_counts=True)
         if len(past) and not self._keep_history:
             raise ValueError("Without a history, no time may precede its chain's last.")
-        replay = Replay.of(int(self.chains.steps[past].max(initial=0)), int(counts.max(initial=0)), self.size)
+        replay = Replay.of(int(self.chains.steps[past].max(initial=0)), int(counts.max(initial=0)), self.kernel)
         smooth_series(self.kernel, self.chains, self.history, questions, replay, Step.of(self.kernel))
         return answers[:, places]
 
@@ -141,5 +141,5 @@ class SeriesPosterior:
             np.full(count, priors.patiences),
         )
         steps, latest, ages = np.zeros((3, count), np.int64)
-        states = np.zeros((count, self.size + 1, self.size))
+        states = np.zeros((count, self.kernel.state_size))
         return Chains(*own, states, np.full(count, -np.inf), steps, latest, np.ones(count), ages, np.zeros((count, 2)))

@@ -12,6 +12,7 @@ from sftl_lightning.inference.kernels import (
     add_process_terms,
     kept_row,
     leave_unexplained,
+    mean_of,
     move,
     move_state,
     multiply,
@@ -43,8 +44,9 @@ class Replay(NamedTuple):
     vector: Floats
 
     @classmethod
-    def of(cls, steps: int, questions: int, size: int) -> Replay:
-        return cls(np.empty(steps, np.int64), *blanks((steps, size), (questions + 1, size), (size + 1, size), size))
+    def of(cls, steps: int, questions: int, kernel: Kernel) -> Replay:
+        size = len(kernel.rates)
+        return cls(np.empty(steps, np.int64), *blanks((steps, size), (questions + 1, size), kernel.state_size, size))
 
 
 @compiled_loop()
@@ -82,7 +84,7 @@ def _ask(
     set_features(kernel, questions.times[n], step.features)
     set_transition(kernel, questions.times[n] - time, step)
     look_ahead(kernel, variances, state, step, weights, cross)
-    questions.means[n], questions.variances[n] = dot(weights, state[-1]), dot(step.features, cross)
+    questions.means[n], questions.variances[n] = dot(weights, mean_of(kernel, state)), dot(step.features, cross)
 
 
 @inlined()
@@ -101,7 +103,7 @@ def _forwards(
     state, variances = replay.state, chains.variances[chain]
     for place in range(chains.steps[chain] - 1, -1, -1):
         replay.rows[place], row = row, history.previous[row]
-    clear(state.reshape(state.size))
+    clear(state)
     for place in range(chains.steps[chain]):
         row, cross = replay.rows[place], replay.crosses[place]
         while n < stop and questions.times[n] < history.times[row]:
@@ -122,7 +124,7 @@ def _backwards(
     kernel: Kernel, steps: int, history: Steps, questions: Questions, start: int, stop: int, replay: Replay, step: Step
 ) -> None:
     adjoint, time, n = replay.state, np.inf, stop - 1
-    clear(adjoint.reshape(adjoint.size))
+    clear(adjoint)
     for place in range(steps - 1, -1, -1):
         row = replay.rows[place]
         set_transition(kernel, time - history.times[row], step)
@@ -132,7 +134,7 @@ def _backwards(
             cross = replay.asked[n - start]
             set_transition(kernel, time - questions.times[n], step)
             move(kernel, step, cross, 0)
-            questions.means[n] += dot(cross, adjoint[-1])
+            questions.means[n] += dot(cross, mean_of(kernel, adjoint))
             multiply(kernel, adjoint, cross, replay.vector)
             questions.variances[n] -= dot(cross, replay.vector)
             n -= 1
@@ -145,14 +147,14 @@ def _absorb(
     kernel: Kernel, adjoint: Floats, history: Steps, row: int, cross: Floats, vector: Floats, step: Step
 ) -> tuple[float, float]:
     """Move the adjoint back by `step`, and take in a correction. Returns that value's entries of K⁻¹y and of K⁻¹."""
-    h, size, precision = step.features, len(cross), history.precisions[row]
+    h, size, precision, slopes = step.features, len(cross), history.precisions[row], mean_of(kernel, adjoint)
     set_features(kernel, history.times[row], h)
     move_state(kernel, step, adjoint, 1, cross, vector)
-    residual = history.gains[row] - precision * dot(cross, adjoint[size])
+    residual = history.gains[row] - precision * dot(cross, slopes)
     diagonal = precision + precision**2 * dot(cross, vector)
     for i in range(size):
         vector[i] = precision * vector[i] - diagonal / 2 * h[i]
-        adjoint[size, i] += residual * h[i]
+        slopes[i] += residual * h[i]
     for i in range(size):
         changed, left, right = kept_row(kernel, adjoint, i), h[i], vector[i]
         for j in range(len(changed)):
@@ -170,7 +172,7 @@ def weigh_evidence(
     """
     adjoint = replay.state
     for chain in range(len(squares)):
-        clear(adjoint.reshape(adjoint.size))
+        clear(adjoint)
         set_transition(kernel, np.inf, step)
         row = chains.latest[chain]
         for place in range(chains.steps[chain] - 1, -1, -1):

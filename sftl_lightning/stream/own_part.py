@@ -74,7 +74,7 @@ class OwnParts:
     @property
     def state_bytes(self) -> int:
         """Of one series."""
-        return 8 * self.posterior.size * (self.posterior.size + 2)
+        return 8 * (self.posterior.kernel.state_size + self.posterior.size)
 
     def covers(self, numbers: Indices) -> Flags:
         return (numbers >= 0) & (numbers < self.count)
