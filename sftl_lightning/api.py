@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,9 +30,6 @@ from streamkit.tables.formats import FRAME
 from streamkit.tables.read import column_names, column_positions
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN, read_times, shown_times
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 KEPT = "rows_skipped", "rows_repeated", "rows_late", "_last_frame", "_exact_time"
 
@@ -156,8 +153,8 @@ class TensorStream:
         *,
         path: str | os.PathLike | None = None,
         only: Mapping[str, Any] | None = None,
-    ) -> Figure:
-        """Draw up to twelve series with their bands, their alarms and a forecast.
+    ) -> Any:
+        """Draw up to twelve series with their bands, their alarms and a forecast. Returns matplotlib's figure.
 
         Args:
             frame: Readings to draw as dots, since the stream keeps none.

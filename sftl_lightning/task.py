@@ -17,7 +17,6 @@ from sftl_lightning.inference.observation import ANSWER_COLUMNS
 from sftl_lightning.report.comparison import Comparison
 from sftl_lightning.report.sections import console_scores, tensor_report
 from sftl_lightning.report.series_picture import SeriesPicture
-from sftl_lightning.stream.alarms import KINDS
 from sftl_lightning.stream.decomposition import HISTORY_FULL, Decomposition
 from sftl_lightning.stream.entries import TensorColumns
 from sftl_lightning.stream.leaps import refuse_leap
@@ -25,6 +24,7 @@ from sftl_lightning.stream.limits import check_new_stream
 from sftl_lightning.stream.repeats import LATE
 from sftl_lightning.stream.storing import restored, stored
 from sftl_lightning.stream.warm_up import compile_loops
+from sftl_lightning.stream.watching import KINDS
 from sftl_lightning.training.alarm_table import AlarmTable
 from sftl_lightning.training.anomalies import Anomalies
 from sftl_lightning.training.back_test import BackTest

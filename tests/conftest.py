@@ -26,6 +26,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    """Triton would report its frozen objects as leaks."""
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def _fresh_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from sftl_lightning.report.comparison import NO_VERDICT, Comparison
 from sftl_lightning.report.rivals import RIVALS
-from sftl_lightning.stream.alarms import KINDS
+from sftl_lightning.stream.watching import KINDS
 from streamkit.console import console_table
 from streamkit.report.page import Report, Section, embedded
 from streamkit.runs.run_folder import RunFolder

@@ -10,7 +10,7 @@ from pandas.util import hash_array
 from sftl_lightning.inference.intervals import Widening, distances_ahead
 from sftl_lightning.inference.observation import Answers, Normal, modelled, observed
 from sftl_lightning.inference.settings import Settings
-from sftl_lightning.stream.alarms import Alarms, Errors
+from sftl_lightning.stream.alarms import Alarms
 from sftl_lightning.stream.bounds import entry_bounds
 from sftl_lightning.stream.entries import Entries, TensorColumns, series_step
 from sftl_lightning.stream.factors import SharedFactors
@@ -23,6 +23,7 @@ from sftl_lightning.stream.scaling import Scaling, Units
 from sftl_lightning.stream.scores import ErrorSums
 from sftl_lightning.stream.series import SeriesTable
 from sftl_lightning.stream.warm_up import compile_loops
+from sftl_lightning.stream.watching import Errors
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split

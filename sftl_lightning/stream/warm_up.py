@@ -9,8 +9,9 @@ from sftl_lightning.inference.kernels import in_order
 from sftl_lightning.inference.posterior import Posterior
 from sftl_lightning.inference.series_posterior import Priors, SeriesPosterior, Structure
 from sftl_lightning.inference.settings import DEFAULTS, Settings
-from sftl_lightning.stream.alarms import Alarms, Errors
+from sftl_lightning.stream.alarms import Alarms
 from sftl_lightning.stream.series import SeriesTable
+from sftl_lightning.stream.watching import Errors
 
 
 @cache

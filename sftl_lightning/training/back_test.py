@@ -41,7 +41,8 @@ class BackTest(Callback):
         return Forecasts(*map(np.concatenate, zip(*self._parts, strict=True))) if self._parts else None
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.before_the_run = pl_module.state.last_values.latest()
+        # A resumed pass has its earlier readings in its own table.
+        self.before_the_run = NO_READINGS if pl_module.position else pl_module.state.last_values.latest()
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         state, data, start = pl_module.state, trainer.datamodule, pl_module.position

@@ -111,6 +111,16 @@ def promising_waves(innovations: Innovations, periods: Sequence[float], step: fl
     return [term for gain, term in sorted(found, reverse=True) if gain > HARMONIC_GAIN]
 
 
+def unseen_waves(periods: Sequence[float], step: float, span: float) -> list[Term]:
+    """The low harmonics of those given cycles that the span is too short to show. The pass will learn them."""
+    return [
+        Term("wave", LASTING * period, period, harmonic)
+        for n, period in enumerate(periods)
+        if FEWEST_TURNS * period > span
+        for harmonic in harmonics(period, periods[:n], step)[: 2 * LOW].tolist()
+    ]
+
+
 def joined(periods: Sequence[float], period: float) -> list[float]:
     """With one more, which is taken to be a multiple of another where it is nearly one."""
     for other in periods:

@@ -54,16 +54,16 @@ def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int)
     rows = np.flatnonzero(known[numbers])
     times, own = train.times[rows], numbers[rows]
     values, step = ((train.values[rows] - centers[own]) / scales[own]).clip(-1e3, 1e3), series_step(train[rows])
-    slots = np.unique(np.round((times - times[-1]) / step), return_inverse=True)[1]
-    hours = (np.round((times - times[-1]) / step) % max(round(1 / step), 1)).astype(int) * (train.time_unit == DAYS)
+    slots = np.round((times - times[-1]) / step).astype(np.int64)
+    hours = slots % max(round(1 / step), 1) * (train.time_unit == DAYS)
+    slots = np.unique(slots, return_inverse=True)[1]
     groups = choose_groups(series.rows.codes[: len(series)], own, slots, hours, values.clip(-6, 6))
     shifts = _shifts(groups, (means - centers) / np.where(known, scales, np.inf))
     centers, values = centers + scales * shifts, values - shifts[own]
     read = _sampled(own, groups, SAMPLE_FACTOR * given.tuning_entries, np.random.default_rng(seed))
     fit = _first_fit(groups, step, Readings(times, own, values), read)
-    periods = _fit_with_cycles(
-        fit, None if given.cycles is None else np.ravel(given.cycles).tolist(), train.time_unit == DAYS, step, size
-    )
+    asked = None if given.cycles is None else sorted(np.ravel(given.cycles).tolist())
+    periods = _fit_with_cycles(fit, asked, train.time_unit == DAYS, step, size)
     each = _sampled(own, groups, APART_FACTOR * given.tuning_entries, np.random.default_rng(seed))
     fit.tell_apart(2, Readings(times[each], own[each] + fit.structure.courses, values[each]))
     units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
@@ -119,13 +119,8 @@ def _first_fit(groups: Groups, step: float, every: Readings, read: Indices) -> F
     pools = 2 * groups.of_series + follows
     pools = np.where(np.isin(pools, pools[series]), pools, np.bincount(pools[series]).argmax())
     changes = pd.DataFrame({"value": every.values.clip(-30, 30), "time": every.times}).groupby(every.chains).diff()
-    roughness = (
-        (changes.value**2 / (changes.time / step).clip(lower=1))
-        .groupby(every.chains)
-        .mean()
-        .reindex(range(len(follows)))
-    )
-    roughness = np.maximum(roughness.fillna(roughness.median()).to_numpy(), 1e-10)
+    squares = (changes.value**2 / (changes.time / step).clip(lower=1)).groupby(every.chains).mean()
+    roughness = np.maximum(squares.reindex(range(len(follows))).fillna(squares.median()).to_numpy(), 1e-10)
     shared = np.bincount(courses, roughness[follows]) / np.bincount(courses)
     roughness = np.r_[np.outer(shared, groups.strengths).ravel(), np.where(follows, roughness / 2, roughness)]
     structure, readings = Structure(terms, float(origin), span, count, rank), Readings(times, series + count, values)
@@ -134,7 +129,8 @@ def _first_fit(groups: Groups, step: float, every: Readings, read: Indices) -> F
 
 def _fit_with_cycles(fit: Fit, given: list[float] | None, dated: bool, step: float, size: int) -> list[float]:
     """Strong waves hide weak ones, so they join in rounds. Returns the cycles that were found."""
-    span, periods = fit.structure.span, sorted(given or [])
+    span = fit.structure.span
+    periods = cycles.possible(given or [], step, span)
     fit.improve(3)
     for share in (0.4, 0.8, 1.0):
         innovations = cycles.Innovations.of(fit.posterior)
@@ -151,7 +147,8 @@ def _fit_with_cycles(fit: Fit, given: list[float] | None, dated: bool, step: flo
         fit.improve(2)
     fit.improve(1 if periods else 4)
     fit.prune()
-    return periods
+    fit.add(cycles.unseen_waves(given or [], step, span))
+    return given or periods
 
 
 def _start(fit: Fit, groups: Groups, units: SeriesUnits, known: Flags, patiences: Floats) -> OwnStart:

@@ -18,7 +18,7 @@ OVERSHOOT, RATIOS = 1.5, (0.01, 10.0)
 POOL_WEIGHT, FAMILY_WEIGHT, LOW_HARMONICS = 16.0, 6.0, 12
 # And a course's to its members'.
 MEMBERS_WEIGHT = 4.0
-LEVEL_VARIANCE, SMALLEST, OUTLIER_LIMIT = 4.0, 1e-14, 10.0
+LEVEL_VARIANCE, UNSEEN_WAVE, SMALLEST, OUTLIER_LIMIT = 4.0, 0.5, 1e-14, 10.0
 # The slowest term always moves by this share of a step's variance, so that the level can change later.
 LEAST_DRIFT = 2e-5
 # A term is left out where it amounts to less than so many parameters of a chain, in every pool.
@@ -121,6 +121,8 @@ class Fit:
     def _first_guess(self, term: Term) -> Floats:
         steps = min(term.lengthscale, self.structure.span) / self._step
         if term.kind == "wave":
+            if term.period > self.structure.span / 2:
+                return np.full(len(self._roughness), UNSEEN_WAVE / term.harmonic**2)
             reach = 1 / min(2 * np.pi * term.harmonic / term.period * self._step, 1) ** 2
             return np.minimum(self._roughness * reach * 10 / steps, 0.05)
         return np.minimum(self._roughness * (steps if term.kind == "rough" else steps**2), 1.0) / 10

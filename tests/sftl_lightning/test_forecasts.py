@@ -76,6 +76,14 @@ def test_a_cycle_in_plain_numbers_or_months_goes_on(times, period):
     assert rmse(forecast.assign(value=frame.value[-14:].to_numpy())) < 0.5
 
 
+def test_a_given_cycle_is_learned_though_the_start_is_too_short_to_show_it():
+    days = pd.date_range("2020", periods=1200)
+    frame = single(10 * np.cos(np.arange(1200) * 2 * np.pi / 365.25) + np.random.default_rng(0).normal(size=1200), days)
+    stream = learned(frame[:120], ["meter"], cycles=[365.25])
+    stream.update(frame[120:1000])
+    assert rmse(stream.predict(frame[1000:])) < 2.5
+
+
 def test_a_rising_meter_beats_its_last_value_from_the_first_row_on():
     frame = single(
         3000 + np.random.default_rng(0).gamma(2, 0.2, 900).cumsum(), pd.date_range("2024", periods=900, freq="h")

@@ -189,7 +189,7 @@ def test_a_data_folder_that_is_set_but_missing_is_an_error(lightning, monkeypatc
         ("fit --config events", ["--data.labels", "--model.label_dropout"], 65),
         ("fit --config tcmbn_hm --config models/gru_cp", ["--data.replicate", "--data.window", "--model.width"], 65),
         ("fit --config tensor", ["--data.value", "--model.rank"], 65),
-        ("predict", ["--output", "--top_k", "--data.path"], 12),
+        ("predict", ["--output", "--top_k", "--horizon", "--data.path"], 15),
         ("graph", ["--positions", "--binary"], 20),
     ],
 )

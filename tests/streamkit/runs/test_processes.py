@@ -94,7 +94,11 @@ def test_two_nodes_give_every_model_the_gradient_and_the_scores_of_one_process(m
     for name in commands("one"):
         (one,), (two,) = (Path(root, name).glob("*/metrics.json") for root in ("one", "two"))
         scores = [
-            {key: score for key, score in json.loads(file.read_text()).items() if "second" not in key}
+            {
+                key: score
+                for key, score in json.loads(file.read_text()).items()
+                if not key.endswith(("second", "seconds", "by_series"))
+            }
             for file in (one, two)
         ]
         assert scores[1] == pytest.approx(scores[0], abs=2e-4), name
