@@ -15,6 +15,8 @@ from streamkit.arrays import Flags, Floats, Indices
 MOST_BYTES = 2**30
 # In standard deviations. Factors that are this far from the own part have lost track of a series, and count for little.
 FAR_APART = 2.5
+# In a gap, they may know of a sudden change that the other series had.
+FAR_APART_IN_GAPS = 20.0
 
 
 class SeriesUnits(NamedTuple):
@@ -121,7 +123,9 @@ class OwnParts:
         (fractions, places), shares = np.modf(self.blend.places(distances)), self.shares(distances)
         near, far = (self.units.widenings[numbers, own.astype(int)] for own in (places, places + (fractions > 0)))
         apart = np.hypot(shared.means - own.means, np.maximum(shared.stds - own.stds, 0)) / own.stds
-        trust = (1 - shares) * np.exp(-(np.minimum(apart / FAR_APART, 5) ** 4))
+        trust = (1 - shares) * np.exp(
+            -(np.minimum(apart / np.where(distances > 0, FAR_APART, FAR_APART_IN_GAPS), 5) ** 4)
+        )
         means, stds = np.array(own) + trust * (np.array(shared) - np.array(own))
         return Normal(means, stds * (near + fractions * (far - near)))
 

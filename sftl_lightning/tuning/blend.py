@@ -33,6 +33,7 @@ class Trial(NamedTuple):
     bands: Indices
     distances: Floats
     series: Indices
+    scales: Floats
     errors: Floats
     """[2, entries]: the own part's and the factors'."""
     stds: Floats
@@ -65,7 +66,16 @@ def _trial(state: Decomposition, entries: Entries, random: np.random.Generator) 
     def note(asked: Entries, distances: Floats, own_answers: Normal, shared_answers: Normal) -> None:
         means, stds = np.stack([own_answers, shared_answers], axis=1)
         errors = asked.values - means
-        parts.append(Trial(edges.searchsorted(distances), distances, state.series.find(asked), errors, stds))
+        parts.append(
+            Trial(
+                edges.searchsorted(distances),
+                distances,
+                state.series.find(asked),
+                state.scaling.of(asked).scales,
+                errors,
+                stds,
+            )
+        )
 
     def ask(asked: Entries) -> None:
         distances = np.maximum(asked.times - state.factors.intervals.time, 0)
@@ -96,8 +106,10 @@ def _measured(trial: Trial, band: int, pools: Indices) -> tuple[float, Floats]:
     if rows.sum() < FEWEST_ERRORS:
         return 1.0, np.ones(len(pools))
     series, errors, stds = trial.series[rows], trial.errors[:, rows], trial.stds[:, rows]
-    sizes = [np.bincount(series, np.abs([share, 1 - share] @ errors) ** POWER) + 1e-300 for share in SHARES]
-    losses = np.log(sizes) @ np.bincount(series) / len(series) / POWER
+    # Gaps are too few to judge series by series, so all that have one unit count together.
+    owners, power = (series, POWER) if band else (np.unique(trial.scales[rows], return_inverse=True)[1], 2)
+    sizes = [np.bincount(owners, np.abs([share, 1 - share] @ errors) ** power) + 1e-300 for share in SHARES]
+    losses = np.log(sizes) @ np.bincount(owners) / len(owners) / power
     share = float(SHARES[(losses - OWN_ADVANTAGE * SHARES).argmin()])
     ratios = pd.Series(np.abs([share, 1 - share] @ errors) / ([share, 1 - share] @ stds) / Z90)
     widenings = np.full(len(pools), np.log(np.clip(ratios.quantile(AIMED_COVERAGE), *WIDENINGS)))

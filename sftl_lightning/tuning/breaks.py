@@ -18,13 +18,16 @@ GLITCH_SHARE, LONG_RUN = 0.2, 20
 BURSTY, MOST_PATIENCE = 1.2, 8.0
 
 
-def without_breaks(entries: Entries, step: float) -> Entries:
-    """Each series keeps some entries, and the level that most of them have."""
+def without_glitches(entries: Entries, step: float) -> Entries:
+    """Nor constant ends. Each series keeps some entries."""
     entries = entries[~_in_constant_ends(entries)]
     changes, sizes, wild = _changes(entries, step)
     is_glitch = _offsets(entries, changes.where(sizes > wild, 0)).abs() > wild
-    entries = entries[~(is_glitch & (is_glitch.groupby(entries.series).transform("mean") <= GLITCH_SHARE)).to_numpy()]
+    return entries[~(is_glitch & (is_glitch.groupby(entries.series).transform("mean") <= GLITCH_SHARE)).to_numpy()]
 
+
+def without_breaks(entries: Entries, step: float) -> Entries:
+    """Each series keeps the level that most of its values have."""
     (changes, sizes, wild), series, values = _changes(entries, step), entries.series, pd.Series(entries.values)
     tame = sizes.mask(sizes > wild, 0)
     ordinary = tame.where(tame.groupby(series).rank(method="first", ascending=False) > FEW, 0)

@@ -14,7 +14,7 @@ from sftl_lightning.stream.own_part import MOST_BYTES, Newcomers, OwnStart, Seri
 from sftl_lightning.stream.scaling import FEWEST_VALUES, centers_and_scales
 from sftl_lightning.stream.series import SeriesTable
 from sftl_lightning.tuning import cycles
-from sftl_lightning.tuning.breaks import patiences, without_breaks
+from sftl_lightning.tuning.breaks import patiences, without_breaks, without_glitches
 from sftl_lightning.tuning.groups import Groups, choose_groups
 from sftl_lightning.tuning.variances import Fit, Readings
 from streamkit.arrays import Flags, Floats, Indices
@@ -44,7 +44,8 @@ def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int)
     size = min(int(math.sqrt(MOST_BYTES / 16 / len(series))), STATE_SIZES[1])
     if series.is_full or size < STATE_SIZES[0]:
         return _refused(given, f"{train.origin} has {len(series):,} series or more, and each needs memory")
-    numbers = series.find(train := without_breaks(train, series_step(train)))
+    kept = without_glitches(train, series_step(train))
+    numbers = series.find(train := without_breaks(kept, series_step(train)))
     (means, scales), by_series = centers_and_scales(train.values, numbers).T, pd.Series(train.values).groupby(numbers)
     centers = by_series.head(FIRST_VALUES).groupby(pd.Series(numbers)).median().to_numpy(copy=True)
     is_long = pd.Series(train.times).groupby(numbers).nunique().to_numpy() >= FEWEST_VALUES
@@ -67,7 +68,7 @@ def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int)
     each = _sampled(own, groups, APART_FACTOR * given.tuning_entries, np.random.default_rng(seed))
     fit.tell_apart(2, Readings(times[each], own[each] + fit.structure.courses, values[each]))
     units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
-    return Tuned(_start(fit, groups, units, known, patiences(train, numbers)), periods, series, train[rows[read]])
+    return Tuned(_start(fit, groups, units, known, patiences(train, numbers)), periods, series, kept[rows[read]])
 
 
 def _refused(given: Settings, why: str) -> Tuned | None:
