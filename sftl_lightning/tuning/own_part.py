@@ -9,7 +9,7 @@ import pandas as pd
 from sftl_lightning.inference.kernels import Term, owners
 from sftl_lightning.inference.series_posterior import Priors, Structure
 from sftl_lightning.inference.settings import Settings
-from sftl_lightning.stream.entries import Entries, series_step
+from sftl_lightning.stream.entries import Entries, series_gaps, series_step
 from sftl_lightning.stream.own_part import MOST_BYTES, Newcomers, OwnStart, SeriesUnits
 from sftl_lightning.stream.scaling import FEWEST_VALUES, centers_and_scales
 from sftl_lightning.stream.series import SeriesTable
@@ -22,7 +22,7 @@ from streamkit.errors import UserError
 from streamkit.tables.times import DAYS
 
 # A tensor is sparse unless this share of its entries lie in series with enough values to tune on.
-DENSE = 0.7
+DENSE, FEWEST_SCATTERED = 0.7, 100
 STATE_SIZES = 30, 280
 # Tuning reads whole series, at least this many, up to this many times `tuning_entries`.
 FEWEST_SERIES, SAMPLE_FACTOR = 8, 3
@@ -48,9 +48,9 @@ def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int)
     numbers = series.find(train := without_breaks(kept, series_step(train)))
     (means, scales), by_series = centers_and_scales(train.values, numbers).T, pd.Series(train.values).groupby(numbers)
     centers = by_series.head(FIRST_VALUES).groupby(pd.Series(numbers)).median().to_numpy(copy=True)
-    is_long = pd.Series(train.times).groupby(numbers).nunique().to_numpy() >= FEWEST_VALUES
-    known = is_long & (scales > 1e-12 * np.abs(centers))
-    if not known.any() or (given.own_part is None and is_long[numbers].mean() < DENSE):
+    lengths = pd.Series(train.times).groupby(numbers).nunique().to_numpy()
+    known = (lengths >= FEWEST_VALUES) & (scales > 1e-12 * np.abs(centers))
+    if not known.any() or (given.own_part is None and _is_sparse(train, lengths[numbers])):
         return _refused(given, f"no series of {train.origin} starts with {FEWEST_VALUES} values that vary")
     rows = np.flatnonzero(known[numbers])
     times, own = train.times[rows], numbers[rows]
@@ -69,6 +69,12 @@ def tune_own_parts(given: Settings, train: Entries, modes: list[str], seed: int)
     fit.tell_apart(2, Readings(times[each], own[each] + fit.structure.courses, values[each]))
     units = SeriesUnits(centers, scales, np.ones((len(series), 2)))
     return Tuned(_start(fit, groups, units, known, patiences(train, numbers)), periods, series, kept[rows[read]])
+
+
+def _is_sparse(train: Entries, lengths: Indices) -> bool:
+    """Given each entry's series' length. Short series at scattered times are what the factors are best at."""
+    is_regular = np.mean(series_gaps(train.times, train.series) < 1.5 * series_step(train)) >= DENSE
+    return bool(np.mean(lengths >= (FEWEST_VALUES if is_regular else FEWEST_SCATTERED)) < DENSE)
 
 
 def _refused(given: Settings, why: str) -> Tuned | None:

@@ -245,7 +245,7 @@ def test_each_series_is_forecast_at_its_own_step_without_its_jitter():
 
 def test_a_sparse_tensor_has_no_own_parts():
     frame = waves((300, 40), times=50, entries=40)
-    assert not learned(frame).settings.own_part
+    assert not any(learned(own).settings.own_part for own in (frame, waves((6, 5), times=400, entries=3)))
     with pytest.raises(UserError, match="own_part cannot be true"):
         learned(frame, own_part=True)
 
