@@ -118,8 +118,8 @@ class TensorTask(Task[SFTL, TensorData], serves=SFTL):
         checkpoint.pop("loops", None)
         if not same:
             checkpoint["callbacks"] = {}
-        # The data is refused now, if any step of it would be.
-        state.check(self.data.head(1), to_learn=True)
+        # Data that does not fit the stream is refused before anything is learned.
+        state.check(next(self.data.chunks()), to_learn=True)
         if not same:
             self._refuse_leap(state)
         self._make_room()
@@ -142,7 +142,7 @@ class TensorTask(Task[SFTL, TensorData], serves=SFTL):
     def compare(self, split: str) -> dict[str, Any]:
         found = Comparison.of(self.model.state, self.data.entries, self._back_test, self._tuned_on_back_test)
         if found and (run := RunFolder.of(self.trainer)):
-            write_frames(run.path / "backtest.csv", iter([found.by_series]))
+            write_frames(run.path / "backtest.csv", [found.by_series])
         self._comparison = found
         return found.metrics() if found else {}
 

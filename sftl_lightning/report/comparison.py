@@ -15,7 +15,7 @@ from streamkit.report.resampling import resampled_sums, units_of
 from streamkit.tables.moments import shown_span
 
 FEWEST_ENTRIES, MOST_SERIES, SERIES_IN_METRICS = 10, 10_000, 50
-WORDS = {"better": "better than", "worse": "worse than", "unclear": "no different from"}
+WORDS = {"better": ("better", "than"), "worse": ("worse", "than"), "unclear": ("no different", "from")}
 NO_VERDICT = Verdict(
     "SFTL's scores", "This run has no back-test: it learned too few entries whose series had a value before."
 )
@@ -81,11 +81,10 @@ def _verdict(bands: pd.DataFrame, rivals: list[str], origins: int, tuned_on: boo
     *others, last = (name.removeprefix("last_") for name in rivals)
     repeating = f"repeating the last {', '.join(others)}{' or ' * bool(others)}{last}"
     if len(set(tones)) == 1:
-        headline = f"SFTL's forecasts are {WORDS[tones[0]]} {repeating}"
+        headline = f"SFTL's forecasts are {' '.join(WORDS[tones[0]])} {repeating}"
     else:
-        said = {"better": "better", "worse": "worse", "unclear": "no different"}
         changes = [n for n in range(len(tones)) if n + 1 == len(tones) or tones[n] != tones[n + 1]]
-        parts = ", then ".join(f"{said[tones[n]]} {bands.ahead.iloc[n]} ahead" for n in changes)
+        parts = ", then ".join(f"{WORDS[tones[n]][0]} {bands.ahead.iloc[n]} ahead" for n in changes)
         headline = f"Beside {repeating}, SFTL's forecasts are {parts}"
     ratios = "; ".join(
         f"{row.ahead} ahead, {(row.error + 1e-12) / (row[rivals].min() + 1e-12):.2f} "

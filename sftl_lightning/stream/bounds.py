@@ -12,12 +12,15 @@ def entry_bounds(given: Bounds, entries: Entries, unsigned: Flags) -> tuple[Floa
     """A given lower bound takes the place of the 0 under entries that are `unsigned`."""
     lows, highs = np.full((2, len(entries)), np.nan)
     for name, pair in given.items() if isinstance(given, dict) else [(None, given)] if given else []:
-        rows = np.full(len(entries), name is None)
-        for names, codes in zip(entries.names.values(), entries.records["codes"].T, strict=True):
-            rows |= (names == object_name(name))[codes]
+        rows = slice(None) if name is None else _have_object(entries, object_name(name))
         low, high = np.array(pair, float)
         lows[rows], highs[rows] = np.fmax(lows[rows], low), np.fmin(highs[rows], high)
     return np.where(np.isnan(lows), np.where(unsigned, 0, -np.inf), lows), np.where(np.isnan(highs), np.inf, highs)
+
+
+def _have_object(entries: Entries, name: str) -> Flags:
+    by_mode = zip(entries.names.values(), entries.records["codes"].T, strict=True)
+    return np.any([(names == name)[codes] for names, codes in by_mode], axis=0)
 
 
 def check_bounds(given: Bounds, head: Entries) -> None:

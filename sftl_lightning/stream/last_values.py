@@ -50,12 +50,6 @@ class LastValues:
             self.size = len(self._parts[0].times)
         return self._parts[0]
 
-    def forecasts(self, later: Readings) -> Floats:
-        """For each later reading, the mean of its series' values at its previous time, or NaN where it had none."""
-        series, times, values = _joined(self.latest(), later)
-        previous = pd.Series(values).groupby([series, times]).mean().groupby(level=0).shift()
-        return previous.reindex(pd.MultiIndex.from_arrays([later.series, later.times])).to_numpy()
-
 
 def _joined(*parts: Readings) -> Readings:
     return Readings(*map(np.concatenate, zip(*parts, strict=True)))

@@ -82,7 +82,7 @@ class SeriesTable:
         _follow_excesses(self.rows.excesses, numbers, surprises, found)
         return found
 
-    def cannot_be_negative(self, numbers: Indices, times: Floats | float = np.inf) -> Flags:
+    def cannot_be_negative(self, numbers: Indices, times: Floats | float) -> Flags:
         """By what was learned before these times."""
         found = np.full(len(numbers), self.is_whole) & (self.unsigned[0] < times) & (times <= self.unsigned[1])
         if self.is_whole and len(self):

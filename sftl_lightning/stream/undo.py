@@ -35,7 +35,8 @@ def all_or_nothing(state: Decomposition, entries: Entries) -> Iterator[None]:
         chains = np.union1d(chains, parts.chains.courses[chains, None].clip(0) + np.arange(parts.structure.rank))
         places += [(column, chains) for column in parts.chains]
         owners += [state.own, parts]
-    cells = [array[rows].copy() for array, rows in places]
+    # Taking rows by number already copies them.
+    cells = [array.copy() if rows is ... else array[rows] for array, rows in places]
     # The history and the timeline only gain rows, past the counts that these attributes hold.
     attributes: list[Any] = [(own, dict(own)) for own in (*map(vars, owners), scaling.waiting)]
     growing: list[dict[Any, Any]] = [*state.factors.objects.numbers, scaling.of_objects, state.series.numbers]

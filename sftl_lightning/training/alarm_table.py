@@ -13,4 +13,4 @@ class AlarmTable(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if run := RunFolder.of(trainer):
-            write_frames(run.path / "alarms.csv", iter([pl_module.state.episodes()]))
+            write_frames(run.path / "alarms.csv", [pl_module.state.episodes()])

@@ -41,7 +41,7 @@ class Trial(NamedTuple):
 
 def with_blend(start: OwnStart, state: Decomposition, entries: Entries, random: np.random.Generator) -> OwnStart:
     """`state` is a new stream with these own parts, which the trial uses up. The values are the modelled ones."""
-    trial, step = _trial(state, entries, random), series_step(entries)
+    trial = _trial(state, entries, step := series_step(entries), random)
     bands = [band for band in range(1, len(BANDS)) if (trial.bands == band).sum() >= FEWEST_ERRORS]
     distances = [float(np.median(trial.distances[trial.bands == band])) for band in bands] or [step]
     # The past borrows from the nearest distance, and that from the past, where either has too few entries.
@@ -56,8 +56,8 @@ def with_blend(start: OwnStart, state: Decomposition, entries: Entries, random: 
     )
 
 
-def _trial(state: Decomposition, entries: Entries, random: np.random.Generator) -> Trial:
-    times, edges = entries.times, series_step(entries) * np.array(BANDS)
+def _trial(state: Decomposition, entries: Entries, step: float, random: np.random.Generator) -> Trial:
+    times, edges = entries.times, step * np.array(BANDS)
     held = (random.random(len(entries)) < HELD_OUT) & state.settings.keep_history
     stops = np.unique(times.searchsorted(np.quantile(times, np.sort(random.uniform(FIRST_CUT, 1, CUTS))), "right"))
     own, parts = state.own, []

@@ -1,7 +1,7 @@
 """Results written as tables, so that a spreadsheet keeps users' text as text."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def write_table(path: Path, schema: pyarrow.Schema, batches: Iterable[pyarrow.Re
         raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another --output.") from error
 
 
-def write_frames(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+def write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     """The same, from frames with the same columns."""
     batches = (pyarrow.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata() for frame in frames)
     first = next(batches)
