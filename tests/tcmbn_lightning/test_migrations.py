@@ -17,10 +17,18 @@ def test_a_checkpoint_of_format_1_scores_as_it_did_and_resumes(lightning):
     assert "max_epochs=1" in lightning("fit", *stored, "--trainer.max_epochs", 1).err
 
 
-def test_a_tcmbn_plus_of_format_1_predicts_as_it_did():
-    found = load(ROOT / "tests/stored/plus_format_1.ckpt").predict(ROOT / "tests/stored/simulated.csv", top_k=2)
-    expected = pd.read_csv(ROOT / "tests/stored/plus_answers.csv", dtype={"entity": str})
-    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, atol=1e-4)
+@pytest.mark.parametrize(
+    ("name", "version", "table"), [("plus", 1, "simulated"), ("today", 4, "leavers"), ("horizon", 4, "leavers")]
+)
+def test_a_stored_tcmbn_plus_predicts_as_it_did(name, version, table):
+    stored = ROOT / "tests/stored"
+    found = load(stored / f"{name}_format_{version}.ckpt").predict(stored / f"{table}.csv", top_k=2)
+    expected = pd.read_csv(stored / f"{name}_answers.csv", dtype={"entity": str})
+    found = found[expected.columns].head(len(expected))
+    for column in found.select_dtypes("datetime"):
+        expected[column] = pd.to_datetime(expected[column])
+        assert (found.pop(column) - expected.pop(column)).abs().max() < pd.Timedelta("1min")
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
 
 
 @pytest.mark.parametrize(
