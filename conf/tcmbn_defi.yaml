@@ -26,3 +26,4 @@ data:
     batch_size: 8
     q: 1  # an event is one action on one coin
     shared_clock: false  # the paper takes each sequence by itself
+    attributes: false  # and reads only times and labels

@@ -24,3 +24,4 @@ data:
   class_path: tcmbn_lightning.MimicData
   init_args:
     batch_size: 16
+    attributes: false  # the paper reads only times and labels

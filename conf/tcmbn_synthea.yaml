@@ -25,3 +25,4 @@ data:
   init_args:
     batch_size: 8
     shared_clock: false  # the paper takes each sequence by itself
+    attributes: false  # and reads only times and labels

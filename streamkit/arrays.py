@@ -21,3 +21,12 @@ def ranges(starts: Indices, sizes: Indices) -> Indices:
     numbers = (starts + sizes - sizes.cumsum()).repeat(sizes)
     numbers += np.arange(len(numbers))
     return numbers
+
+
+def first_from(times: Floats, low: Indices, high: Indices, moments: Floats) -> Indices:
+    """In each sorted run from `low` to `high`, the first time that is not before its moment, or the run's end."""
+    while (open_ := low < high).any():
+        middle = np.minimum((low + high) // 2, len(times) - 1)
+        is_before = open_ & (times[middle] < moments)
+        low, high = np.where(is_before, middle + 1, low), np.where(open_ & ~is_before, middle, high)
+    return low

@@ -136,10 +136,10 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
                 f"must be as in training, and call save_hyperparameters().\n{str(error).splitlines()[-1].strip()}"
             ) from error
 
-    def histories(self, checkpoint: dict[str, Any], as_of: Any = None) -> Histories:
+    def histories(self, checkpoint: dict[str, Any], as_of: Any = None, with_new: bool = False) -> Histories:
         """Load the checkpoint, and read the events that it is to predict from."""
         self.load(checkpoint)
-        histories = self.data.histories(self.model.schema, as_of)
+        histories = self.data.histories(self.model.schema, as_of, with_new)
         self._require_same_edition(checkpoint, histories.edition)
         return histories
 
@@ -152,7 +152,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
             require_no_data(output, columns, ["probability", "predicted"])
         # The moment of a back-test is not that of every later prediction, unless it is given anew.
         as_of = None if self.data.reading.as_of == readings[0].get("as_of") else self.data.reading.as_of
-        return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or as_of), output, rows)
+        return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or as_of, True), output, rows)
 
     def chosen(self) -> dict[str, Any]:
         return {"thresholds": {"model": self.model.threshold, "baseline": self.model.baseline_threshold}}

@@ -16,3 +16,4 @@ data:
   init_args:
     batch_size: null  # sized from the data
     shared_clock: null  # where the times are dates
+    attributes: true

@@ -18,6 +18,7 @@ synthea:
   files:
     conditions.csv: 4d4ffa90b0aab83de3b2161a0d85025bbdf40723147e7a59d8e493606423f80a
     medications.csv: 7f298b53701a0d1374a1d99fa8fe6d5b96b768b66ae0c26c644faa4d331cae6b
+    patients.csv: 4c84225341ee47a93042969260764de61d70d59aab3a2d0db2dda6a4804cac90
 mimic3:
   about: The MIMIC-III Clinical Database Demo 1.4, of 100 patients
   terms: Open Database License 1.0; Johnson, Pollard and Mark, on PhysioNet

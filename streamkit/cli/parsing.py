@@ -18,7 +18,7 @@ from streamkit.errors import UserError, require
 from streamkit.storage.checkpoints import OWN_CLASS, is_stored_class, read_checkpoint, stored_config
 from streamkit.tables.read import column_names
 
-COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels)")
+COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels|targets|(entity_|label_)?features)")
 
 
 def parse(

@@ -22,6 +22,8 @@ from streamkit.tables.ids import ENDING, WHOLE_AS_FLOAT
 ONE_A_ROW = "Give each value a row of its own: in pandas, `explode` the column, and write JSON with orient='records'."
 # What exports write in an empty cell, as SQL.
 MISSING = r"'NULL', 'null', 'None', 'NA', 'N/A', 'n/a', '#N/A', '<NA>', '\N'"
+# The same, in a column of names: NA, N/A and None may be real ones.
+NO_LABEL = r"'NULL', 'null', 'NaN', 'nan', '#N/A', '<NA>', '\N'"
 LISTS, OBJECTS = ("list", "array"), ("struct", "map")
 
 
@@ -77,6 +79,7 @@ def read_table(
     lists: Sequence[str] = (),
     ids: Sequence[str] = (),
     fix: str = "",
+    keeps_blank: bool = False,
 ) -> TextTable:
     """Load the named columns of a data frame, or of one or more CSV, Parquet or JSON files.
 
@@ -87,9 +90,11 @@ def read_table(
         lists: the columns that may hold lists, which become JSON.
         ids: the columns that must match between files, where pandas may have saved one's 7 as 7.0.
         fix: what the message for a missing column asks for.
+        keeps_blank: keep the rows whose required cells are all empty.
     """
     table, parts = _parts(source)
-    names = [*required, *optional]
+    names = list({column_key(name): name for name in reversed([*required, *optional])}.values())[::-1]
+    required, optional = ([name for name in names if (name in required) == own] for own in (True, False))
     db.execute(f"CREATE TABLE {table} ({', '.join(f'{quoted(name)} VARCHAR' for name in names)})")
     for origin, part, constants in parts:
         table.first_rows[origin] = first_row(db, f"SELECT count(*) FROM {table}")[0]
@@ -109,7 +114,8 @@ def read_table(
             own = f"rowid >= {table.first_rows[origin]} AND {column} NOT NULL"
             if not first_row(db, f"FROM {table} WHERE {own} AND NOT {column} SIMILAR TO '{WHOLE_AS_FLOAT.pattern}'"):
                 db.execute(f"UPDATE {table} SET {column} = {column}[:-{len(ENDING) + 1}] WHERE {own}")
-    db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required or names))}) IS NULL")
+    if not keeps_blank:
+        db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required or names))}) IS NULL")
     return table
 
 

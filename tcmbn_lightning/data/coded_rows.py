@@ -10,9 +10,9 @@ from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.console import counted
 from streamkit.errors import UserError
-from streamkit.tables.read import MISSING
+from streamkit.tables.read import MISSING, NO_LABEL
 from streamkit.tables.splits import SPLIT_NAMES, has_splits
-from tcmbn_lightning.sources.plain_table import NO_LABEL, PlainTable, Provenance
+from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 
 BATCH_ROWS = 2**20
 MAX_LABELS_READ = 1_000_000
@@ -21,12 +21,16 @@ NO_SPLIT = -1
 
 @dataclass
 class CodedRows:
-    """`rows` has `sequence`, `time`, `label_id` and `split`. Entities and labels are numbered in their text's order."""
+    """`rows` has `sequence`, `time`, `label_id`, `split`, and any further columns of the plain table.
+
+    Entities, labels and categories are numbered in their text's order.
+    """
 
     rows: list[pa.RecordBatch]
     entities: pa.Array
     labels: list[str]
     groups: list[str | None]
+    categories: dict[str, list[str]]
 
 
 def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> CodedRows:
@@ -38,7 +42,14 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
     labels = ", ".join(f"{_label(own, relation)} AS {own}, {group} AS {own}_group" for own, group in groups.items())
     # Taken as a name, a mark for an unknown id would pool strangers into one sequence.
     entity = f"if(entity NOT IN ('NaN', 'nan', {MISSING}), entity, NULL)"
-    relation = relation.select(f"{entity} AS entity, time::DOUBLE AS time, {split} AS split, {labels}")
+    features = {f"feature{n}": kind for n, kind in enumerate(table.features.values())}
+    texts = [name for name, kind in features.items() if kind == "category"]
+    numbers = [
+        "time",
+        *(name for name in ("amount", "measured", *features) if name in relation.columns and name not in texts),
+    ]
+    further = ", ".join([*(f"{name}::DOUBLE AS {name}" for name in numbers), *texts])
+    relation = relation.select(f"{entity} AS entity, {further}, {split} AS split, {labels}")
 
     parts, memberships, splits = [], [], set()
     for batch in relation.to_arrow_reader(BATCH_ROWS):
@@ -46,10 +57,10 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
         split_names = batch["split"].dictionary_encode(null_encoding="encode")
         splits.update(found := split_names.dictionary.to_pylist())
         codes = pa.array([SPLIT_NAMES.get(name, NO_SPLIT) for name in found], pa.int8()).take(split_names.indices)
-        # Without a copy, the times would keep all of the batch's text in memory.
-        times = np.array(batch["time"])
-        rows = pa.record_batch({"entity": batch["entity"].dictionary_encode(), "time": times, "split": codes})
-        for part, membership in _labelled(rows, batch, list(groups)):
+        # Without a copy, the numbers would keep all of the batch's text in memory.
+        cells = {name: np.array(batch[name]) for name in numbers} | {"split": codes}
+        rows = pa.record_batch(cells | {name: batch[name].dictionary_encode() for name in ("entity", *texts)})
+        for part, membership in _labelled(rows, batch, list(groups), table.amount_of):
             parts.append(part)
             memberships.append(membership)
     if not sum(map(len, parts)):
@@ -57,17 +68,20 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
         raise UserError(f"{provenance.origin} is empty of events: {why}. Each row needs an entity, a time and a label.")
     has_splits(sorted(splits, key=str), provenance.origin, "name every file so, or give --data.split_by entity")
 
-    entities, names = (_in_order([part[column].dictionary for part in parts]) for column in ("entity", "label"))
-    if len(names[0]) > MAX_LABELS_READ:
+    coded = {name: _in_order([part[name].dictionary for part in parts]) for name in ("entity", "label", *texts)}
+    if (count := len(coded["label"][0])) > MAX_LABELS_READ:
         raise UserError(
-            f"{provenance.origin} has {len(names[0]):,} different labels, and at most {MAX_LABELS_READ:,} are read. "
+            f"{provenance.origin} has {count:,} different labels, and at most {MAX_LABELS_READ:,} are read. "
             "Give a coarser column as --data.labels."
         )
     for n, part in enumerate(parts):
-        numbers = entities[1][n].take(part["entity"].indices), names[1][n].take(part["label"].indices)
-        parts[n] = pa.record_batch([*numbers, part["time"], part["split"]], ["sequence", "label_id", "time", "split"])
-    label_names = names[0].to_pylist()
-    return CodedRows(parts, entities[0], label_names, _groups_of(label_names, memberships, provenance))
+        codes = {name: places[n].take(part[name].indices) for name, (_, places) in coded.items()}
+        cells = {"sequence": codes.pop("entity"), "label_id": codes.pop("label")}
+        cells |= {name: own.cast(pa.float64()) for name, own in codes.items()}
+        parts[n] = pa.record_batch(cells | {name: part[name] for name in (*numbers, "split")})
+    names = {name: coded[name][0].to_pylist() for name in ("label", *texts)}
+    label_names = names.pop("label")
+    return CodedRows(parts, coded["entity"][0], label_names, _groups_of(label_names, memberships, provenance), names)
 
 
 def _label(column: str, relation: DuckDBPyRelation) -> str:
@@ -83,6 +97,10 @@ def _complete_rows(batch: pa.RecordBatch, table: PlainTable, label_columns: list
     for lacks, present in (needs | {"a label": np.any(labelled, axis=0)}).items():
         left_out[f"rows without {lacks}"] += int((complete & ~present).sum())
         complete &= present
+    if "amount" in batch.schema.names:
+        returns = complete & (np.asarray(batch["amount"]) < 0)
+        left_out["returns, which have a negative amount"] += int(returns.sum())
+        complete &= ~returns
     for group, present in zip(table.groups.values(), labelled, strict=False):
         left_out[f"empty {group!r} cells, in rows that have other labels"] += int((complete & ~present).sum())
     return batch if complete.all() else batch.filter(complete)
@@ -95,11 +113,18 @@ def _has_label(cells: pa.Array) -> np.ndarray:
 
 
 def _labelled(
-    rows: pa.RecordBatch, batch: pa.RecordBatch, columns: list[str]
+    rows: pa.RecordBatch, batch: pa.RecordBatch, columns: list[str], amount_of: str | None
 ) -> Iterator[tuple[pa.RecordBatch, pa.Table]]:
     """For each label column: `rows` with each of its labels, and its distinct pairs of label and group."""
     for column in columns:
         cells, part = batch[column], rows.append_column("group", batch[f"{column}_group"].dictionary_encode())
+        if "amount" in part.schema.names:
+            # The labels of one cell share its amount, so that sums by entity stay right.
+            sharing = (
+                np.asarray(pc.list_value_length(cells).fill_null(1)).clip(1) if pa.types.is_list(cells.type) else 1
+            )
+            amounts = np.asarray(part["amount"]) / (sharing if amount_of in (None, column) else np.nan)
+            part = part.set_column(part.schema.get_field_index("amount"), "amount", pa.array(amounts))
         if pa.types.is_list(cells.type):
             part, cells = part.take(pc.list_parent_indices(cells)), cells.flatten()
         part = part.append_column("label", cells.dictionary_encode())

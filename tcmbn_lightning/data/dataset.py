@@ -3,20 +3,24 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from streamkit.arrays import Floats
 from streamkit.errors import UserError
+from streamkit.tables.ids import id_key
 from streamkit.tables.moments import edge, shown_range, shown_span
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.events import SAMPLE_EVENTS, Events
-from tcmbn_lightning.data.examples import Examples, predicting, snapshots, with_open_gaps
-from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.examples import Examples, predicting, snapshots, with_moments_between, with_open_gaps
+from tcmbn_lightning.data.grouping import are_targets
+from tcmbn_lightning.data.log import MAX_LABELS, EventLog
 from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.shares import with_counts_at
+from tcmbn_lightning.data.vocabulary import unlisted, with_inputs
 from tcmbn_lightning.sources.plain_table import Provenance
 
 MAX_GAP_RATIO = 500
@@ -51,7 +55,9 @@ class Dataset:
             return snapshots(events, self.moments(split), schema.horizon, schema.clock.tick, int(most))
         ended = predicting(events, events.predicted(split))
         learns_silence = split == Split.TRAIN and schema.clock and "trends" in schema.features
-        return with_open_gaps(events, ended) if learns_silence else ended
+        examples = with_open_gaps(events, ended) if learns_silence else ended
+        is_asked_between = schema.inputs and schema.inputs.has_targets
+        return with_moments_between(events, examples, events.period(split)[1]) if is_asked_between else examples
 
     def training_sample(self) -> Examples:
         """A fixed draw from the training examples."""
@@ -81,13 +87,16 @@ class Dataset:
         return replace(self, schema=with_counts_at(clock.end, self.events, replace(self.schema, clock=clock)))
 
 
-def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
-    """With the rates and the gap of its own training split."""
+def with_common_labels(log: EventLog, least: int, most: int | None, targets: list[str] | None = None) -> Dataset:
+    """With the rates, the gap and the inputs of its own training split."""
     common = log.common_labels(least, most)
     commonest_other = np.delete(log.label_counts, common).max(initial=0)
     setting = "--data.min_label_count" if commonest_other < least else "--data.max_labels"
     labels, groups = [log.schema.labels[m] for m in common], [log.schema.groups[m] for m in common]
     reason = f"rows of the {len(log.schema.labels) - len(labels):,} rarest labels ({setting})"
+    if least <= 1 and not most and (unsold := unsold_labels(log, labels, targets)):
+        spelled = {id_key(label): label for label in log.schema.labels}
+        labels, groups = labels + [spelled.get(id_key(own), own) for own in unsold], groups + [None] * len(unsold)
     own = with_labels(log, replace(log.schema, labels=labels, groups=groups), reason).with_clock_set()
     rates, gaps = own.events.training_rates(len(labels)), own.events.gaps_before(own.events.training_sample())
     gap = float(np.median(gaps)) if len(gaps) else 1
@@ -97,13 +106,38 @@ def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
         rates = np.bincount(held, minlength=len(labels)) / max(int((sample.until > sample.latest).sum()), 1)
         gap = max(gap, horizon / GAPS_IN_HORIZON)
     schema = replace(own.schema, rates=rates.astype(np.float32).tolist(), training_gap=float(np.float32(gap)))
+    if log.events.side or log.of_labels or log.events.amounts is not None:
+        schema = with_inputs(schema, own.events, own.training_sample(), log, bool(targets))
     return replace(own, schema=schema)
+
+
+def unsold_labels(log: EventLog, labels: list[str], targets: list[str] | None) -> list[str]:
+    """The others in its catalogue, if there is room for them all."""
+    others = unlisted(log.of_labels, labels)
+    others = list(compress(others, are_targets(others, [None] * len(others), targets)))
+    return others if len(labels) + len(others) <= MAX_LABELS else []
+
+
+def require_inputs_of(trained: Schema, log: EventLog) -> None:
+    """A feature that is missing throughout would be taken for gaps, and change the answers unseen."""
+    if not (inputs := trained.inputs):
+        return
+    missing = [name for name in inputs.columns if name not in log.provenance.defaults.get("kinds", {})]
+    missing = [name.partition(".")[2] for name in missing]
+    if missing := missing or ["amount"] * bool(inputs.amounts and log.events.amounts is None):
+        raise UserError(
+            f"The model was trained with {missing[0]!r}, which {log.provenance.origin} and its tables do not give.\n"
+            "Read them with the settings of the fit, and give the entity_table if it had one."
+        )
 
 
 def with_labels_of(trained: Schema, log: EventLog, own: Dataset, training: bool) -> Dataset:
     """Scoring leaves out the labels that the model never saw; training cannot."""
     require_horizon_of(trained, own.schema.horizon)
+    require_inputs_of(trained, log)
     dataset = _under_labels_of(trained, log, own, training)
+    if not trained.inputs:
+        dataset = replace(dataset, events=replace(dataset.events, amounts=None, side=None))
     if not trained.clock:
         return replace(dataset, events=dataset.events.without_lone_events())
     if not training or not (clock := own.schema.clock) or dataset.schema.clock == clock:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from streamkit.arrays import Floats, Floats32, Indices, offsets_of, ranges
+from streamkit.arrays import Flags, Floats, Floats32, Indices, first_from, offsets_of, ranges
 from streamkit.tables.splits import Split
+from tcmbn_lightning.data.facts import Side
 
 SAMPLE_EVENTS = 8000
 
@@ -27,6 +28,14 @@ class Events:
     splits: NDArray[np.int8]
     label_starts: Indices
     label_ids: NDArray[np.int32]
+    amounts: Floats32 | None = None
+    """Beside `label_ids`, and NaN where one is not known."""
+    side: Side | None = None
+
+    @property
+    def ends(self) -> Floats:
+        """When each entity ends, if ever."""
+        return self.side.ends[self.side.owners] if self.side else np.full(len(self.entities), np.inf)
 
     @property
     def lengths(self) -> Indices:
@@ -68,32 +77,36 @@ class Events:
         counts.sum_duplicates()
         return counts
 
+    def label_amounts(self, firsts: Indices, lasts: Indices, labels: int) -> tuple[csr_array, csr_array]:
+        """[runs, labels], with the same cells: how many amounts each run of events knows, and their sum."""
+        assert self.amounts is not None
+        sizes = self.label_starts[lasts + 1] - (starts := self.label_starts[firsts])
+        amounts = self.amounts[rows := ranges(starts, sizes)]
+        cells = np.where(np.isnan(amounts), 0, 1 + 1j * amounts), self.label_ids[rows], offsets_of(sizes)
+        both = csr_array(cells, (len(sizes), labels))
+        both.sum_duplicates()
+        return both.real, both.imag
+
     def of_sequences(self, sequences: Indices) -> Events:
         """One may be taken several times."""
         if np.array_equal(sequences, np.arange(len(self.entities))):
             return self
-        events, starts = _ragged(self.starts, sequences)
-        rows, label_starts = _ragged(self.label_starts, events)
-        times, splits = self.times[events], self.splits[events]
-        return Events(self.entities[sequences], starts, times, splits, label_starts, self.label_ids[rows])
+        return self._taken(sequences, *_ragged(self.starts, sequences))
 
     def before(self, moment: float) -> Events:
         """Without the entities that have no event by then."""
-        if (kept := self.times < moment).all():
+        return self.only(self.times < moment)
+
+    def only(self, kept: Flags) -> Events:
+        """These events, and the entities that have any of them."""
+        if kept.all():
             return self
-        rows, label_starts = _ragged(self.label_starts, np.flatnonzero(kept))
         lengths = np.diff(offsets_of(kept)[self.starts])
-        times, splits, starts = self.times[kept], self.splits[kept], offsets_of(lengths[lengths > 0])
-        return Events(self.entities[lengths > 0], starts, times, splits, label_starts, self.label_ids[rows])
+        return self._taken(np.flatnonzero(lengths), np.flatnonzero(kept), offsets_of(lengths[lengths > 0]))
 
     def first_since(self, moments: Floats, sequences: Indices) -> Indices:
         """Each of these sequences' first event from its moment on, or its end."""
-        low, high = self.starts[sequences], self.starts[sequences + 1]
-        while (open_ := low < high).any():
-            middle = np.minimum((low + high) // 2, len(self.times) - 1)
-            is_before = open_ & (self.times[middle] < moments)
-            low, high = np.where(is_before, middle + 1, low), np.where(open_ & ~is_before, middle, high)
-        return low
+        return first_from(self.times, self.starts[sequences], self.starts[sequences + 1], moments)
 
     def without_lone_events(self) -> Events:
         return self.of_sequences(np.flatnonzero(self.lengths > 1))
@@ -107,10 +120,11 @@ class Events:
         """Each sequence with one more event, which holds so many of the labels."""
         ends = self.starts[1:]
         all_sizes = np.insert(np.diff(self.label_starts), ends, sizes)
-        all_ids = np.insert(self.label_ids, self.label_starts[ends].repeat(sizes), label_ids)
+        all_ids = np.insert(self.label_ids, places := self.label_starts[ends].repeat(sizes), label_ids)
+        amounts = None if self.amounts is None else np.insert(self.amounts, places, np.nan)
         starts, label_starts = self.starts + np.arange(len(self.starts)), offsets_of(all_sizes)
         times, splits = np.insert(self.times, ends, times), np.insert(self.splits, ends, Split.TEST)
-        return Events(self.entities, starts, times, splits, label_starts, all_ids)
+        return Events(self.entities, starts, times, splits, label_starts, all_ids, amounts, self.side)
 
     def training_rates(self, labels: int) -> Floats:
         """The share of training events that hold each label."""
@@ -122,13 +136,24 @@ class Events:
         """Label m becomes `new_ids[m]`, and is dropped where that is negative."""
         label_ids = new_ids[self.label_ids]
         kept = label_ids >= 0
-        return replace(self, label_ids=label_ids[kept], label_starts=offsets_of(kept)[self.label_starts])
+        label_starts, amounts = offsets_of(kept)[self.label_starts], self._amounts_at(kept)
+        return replace(self, label_ids=label_ids[kept], label_starts=label_starts, amounts=amounts)
 
     def fingerprint(self) -> int:
         checksum = 0
         for array in (self.starts, self.times, self.splits, self.label_starts, self.label_ids):
             checksum = zlib.crc32(array.data, checksum)
         return checksum
+
+    def _taken(self, sequences: Indices, events: Indices, starts: Indices) -> Events:
+        rows, label_starts = _ragged(self.label_starts, events)
+        own = self.entities[sequences], starts, self.times[events], self.splits[events], label_starts
+        return Events(
+            *own, self.label_ids[rows], self._amounts_at(rows), self.side and self.side.of_sequences(sequences)
+        )
+
+    def _amounts_at(self, rows: Indices | Flags) -> Floats32 | None:
+        return None if self.amounts is None else self.amounts[rows]
 
 
 def _ragged(starts: Indices, chosen: Indices) -> tuple[Indices, Indices]:

@@ -2,18 +2,24 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
+import numpy as np
+
+from streamkit.arrays import Flags
 from streamkit.console import left_out_lines
 from streamkit.errors import UserError
 from streamkit.tables.moments import edge, just_after, next_tick, shown_moment, shown_range, shown_span
 from streamkit.tables.times import AS_GIVEN
-from tcmbn_lightning.data.dataset import check_time_unit, with_labels
+from tcmbn_lightning.data.dataset import check_time_unit, require_inputs_of, unsold_labels, with_labels
 from tcmbn_lightning.data.ending import without_strays
 from tcmbn_lightning.data.events import Events
-from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.grouping import places_in
+from tcmbn_lightning.data.log import MAX_LABELS, EventLog
 from tcmbn_lightning.data.periods import end_of, read_as_of
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.vocabulary import with_more_labels
 from tcmbn_lightning.sources.source import Reading
 
 FEWEST_GAPS = 10
@@ -28,23 +34,32 @@ class Histories:
     edition: str
     left_out: Counter[str]
     notes: list[str]
-    caution: str
+    cautions: list[str]
+    schema: Schema
+    """The model's, with any new labels that its features describe."""
+    ended: Flags
+    """The entities that are not asked about."""
 
     def lines(self) -> list[str]:
-        return [*self.notes, *filter(None, [self.caution]), *left_out_lines(self.left_out)]
+        return [*self.notes, *self.cautions, *left_out_lines(self.left_out)]
 
 
-def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, reading: Reading) -> Histories:
+def to_predict_from(
+    log: EventLog, trained: Schema, window: int, as_of: Any, reading: Reading, with_new: bool = False
+) -> Histories:
+    """`with_new` adds the labels that the model never saw, where it can tell their kind."""
+    require_inputs_of(trained, log)
     origin, unit, tick = log.provenance.origin, trained.time_unit, trained.clock.tick if trained.clock else 0
     if log.schema.time_unit != unit:
         kinds = ["plain numbers" if own.time_unit == AS_GIVEN else "dates" for own in (log.schema, trained)]
         raise UserError(f"The times in {origin} are {kinds[0]}, but the model was trained on {kinds[1]}.")
-    moment, notes, caution = read_as_of("as_of", as_of, unit, reading), list[str](), ""
+    moment, notes, cautions = read_as_of("as_of", as_of, unit, reading), list[str](), [*log.provenance.gaps]
     if moment is None and (clock := trained.clock):
         log = without_strays(log)
         moment = just_after(log.events.times.max(), tick)
         if moment < edge(clock.end, tick) and 2 * len(log.events.entities) < clock.entities:
-            caution = f"today is taken as {shown_moment(moment, unit)}, before the end of training: give as_of"
+            today = shown_moment(moment, unit)
+            cautions.append(f"with so few entities, today is taken as {today}, before the end of training: give as_of")
     elif moment is not None:
         _require_near(moment, log, trained)
         times, log = log.events.times, log.before(moment)
@@ -52,10 +67,13 @@ def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, rea
         notes += [f"{later:,} events from then on are ignored"] if (later := len(times) - len(log.events.times)) else []
         if moment > end_of(times, tick):
             notes.append(f"the table ends {shown_span(moment - times.max(), unit)} earlier: all count as silent since")
-    log = log.spelled_as(trained.labels)
+    log = log.with_only_targets(reading.targets).spelled_as(trained.labels)
+    if with_new and (new := _new_labels(log, trained, reading.targets)) and log.of_labels:
+        trained = with_more_labels(trained, new, log.of_labels)
+        notes.append(f"{len(new):,} labels that the model never saw are judged by their kind, such as {new[0]!r}")
     present = {label for label, count in zip(log.schema.labels, log.label_counts, strict=True) if count}
     example = next(iter(unknown := sorted(present - set(trained.labels))), None)
-    if len(unknown) == len(present):
+    if len(unknown) == len(present) and not reading.targets:
         raise UserError(
             f"The model knows none of the labels in {origin}, such as {example!r}. "
             f"Its own are like {trained.labels[0]!r}."
@@ -65,7 +83,20 @@ def to_predict_from(log: EventLog, trained: Schema, window: int, as_of: Any, rea
     known = with_labels(
         log, trained, f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
     )
-    return Histories(known.events, moment, window, log.provenance.edition, known.left_out, notes, caution)
+    ends = known.events.ends if trained.inputs or reading.until else np.full(len(known.events.entities), np.inf)
+    ended = ends < (np.inf if moment is None else edge(moment, tick))
+    notes += [f"{ended.sum():,} entities have ended, and get no prediction"] * bool(ended.any())
+    edition = log.provenance.edition
+    return Histories(known.events, moment, window, edition, known.left_out, notes, cautions, trained, ended)
+
+
+def _new_labels(log: EventLog, trained: Schema, targets: list[str] | None) -> list[str]:
+    """Those that the table holds and describes, and the rest of its catalogue, as far as there is room."""
+    if not (trained.inputs and trained.inputs.of_labels.terms and log.of_labels):
+        return []
+    known, is_described = set(trained.labels), places_in(log.of_labels, log.schema.labels) >= 0
+    held = [own for own in compress(log.schema.labels, is_described & (log.label_counts > 0)) if own not in known]
+    return held + unsold_labels(log, trained.labels + held, targets) if len(known) + len(held) <= MAX_LABELS else []
 
 
 def _require_near(moment: float, log: EventLog, trained: Schema) -> None:

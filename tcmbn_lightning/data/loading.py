@@ -7,11 +7,12 @@ import numpy as np
 
 from streamkit.storage.cache import CacheEntry, program_files
 from streamkit.storage.files import absolute
-from streamkit.tables.find import common_path
+from streamkit.tables.find import common_path, find_files
 from streamkit.tables.moments import LATEST_MOMENTS
 from streamkit.tables.read import database
 from tcmbn_lightning.data.coded_rows import code_rows
-from tcmbn_lightning.data.log import DATABASE, EventLog, to_log
+from tcmbn_lightning.data.grouping import DATABASE
+from tcmbn_lightning.data.log import EventLog, to_log
 from tcmbn_lightning.data.splitting import to_learn_from
 from tcmbn_lightning.sources.choosing import files_of, read_rows
 from tcmbn_lightning.sources.resolution import rounded
@@ -27,11 +28,13 @@ def load_log(reading: Reading, source: Source | None, cache: bool, to_predict: b
         reading = replace(reading, split_by="test", horizon=None, as_of=None)
     elif source and reading.split_by == "auto":
         reading = replace(reading, split_by=None)
-    if not cache or sum(file.stat().st_size for file in files) < SMALLEST_CACHED:
+    paths = [Path(table) for table in reading.tables if isinstance(table, str)]
+    if not cache or len(paths) < len(reading.tables) or sum(file.stat().st_size for file in files) < SMALLEST_CACHED:
         return read_log(files, reading, source, to_predict)
     which = {"source": source and source.name, "variant": source and source.variant, "to_predict": to_predict}
     place = absolute(reading.path or common_path(files))
-    entry = CacheEntry(asdict(reading) | which | {"path": place}, [*files, *program_files(EventLog)])
+    tables = [file for path in paths for file in find_files(path)]
+    entry = CacheEntry(asdict(reading) | which | {"path": place}, [*files, *tables, *program_files(EventLog)])
     with entry.locked():
         if not (stored := entry.load()):
             log = read_log(files, reading, source, to_predict)
@@ -50,5 +53,5 @@ def read_log(files: list[Path], reading: Reading, source: Source | None, to_pred
                 unrounded = np.asarray(times.order("time DESC").limit(LATEST_MOMENTS).fetchnumpy()["time"])
             table = rounded(table, reading.resolution)
         coded = code_rows(db, table, with_splits=reading.reads_splits)
-    log = to_log(coded, table)
+    log = to_log(coded, table, reading.targets)
     return log if to_predict else to_learn_from(log, reading, unrounded)

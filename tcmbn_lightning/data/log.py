@@ -2,26 +2,25 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
-from streamkit.arrays import Indices, offsets_of
+from streamkit.arrays import Indices
 from streamkit.errors import UserError
 from streamkit.tables.ids import id_key
-from streamkit.tables.read import database
-from streamkit.tables.splits import Split
-from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows
+from tcmbn_lightning.data.coded_rows import CodedRows
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.facts import Side
+from tcmbn_lightning.data.grouping import are_targets, matched_places, to_events
 from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
+from tcmbn_lightning.sources.plain_table import Attributes, PlainTable, Provenance
 
 MAX_LABELS = 10_000
 MAX_SEQUENCE_EVENTS = 2_000_000
-# DuckDB spills to a temporary folder past this, and each thread needs its share.
-DATABASE = {"memory_limit": "1800MB", "threads": str(min(pa.cpu_count(), 4))}
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class EventLog:
     provenance: Provenance
     periods: Periods | None = None
     """Where it is split by time."""
+    of_labels: Attributes | None = None
 
     def before(self, moment: float) -> EventLog:
         events = self.events.before(moment)
@@ -65,61 +65,58 @@ class EventLog:
         labels = [spellings.get(id_key(name), name) if name in unknown else name for name in self.schema.labels]
         return replace(self, schema=replace(self.schema, labels=labels))
 
+    def with_only_targets(self, targets: list[str] | None) -> EventLog:
+        """The events that hold any, and each entity's first. The other labels stay among the facts."""
+        if not targets:
+            return self
+        schema, origin = self.schema, self.provenance.origin
+        kept = are_targets(schema.labels, schema.groups, targets)
+        events = self.events.relabelled(np.where(kept, kept.cumsum() - 1, -1).astype(np.int32))
+        holds = np.diff(events.label_starts) > 0
+        holds[events.starts[:-1]] = True
+        labels, groups = list(compress(schema.labels, kept)), list(compress(schema.groups, kept))
+        events, provenance = events.only(holds), replace(self.provenance, notes=[*self.provenance.notes])
+        provenance.notes.append(f"{len(kept) - len(labels):,} labels of {origin} are inputs and no targets")
+        schema = replace(schema, labels=labels, groups=groups, median_gap=events.median_gap())
+        return replace(self, events=events, schema=schema, label_counts=self.label_counts[kept], provenance=provenance)
+
     def packed(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        arrays = vars(self.events) | {"label_counts": self.label_counts}
+        arrays: dict[str, Any] = vars(self.events) | {"label_counts": self.label_counts}
         facts = {"entities": arrays.pop("entities").tolist(), "schema": asdict(self.schema), "periods": self.periods}
+        more, facts["side"] = side.packed() if (side := arrays.pop("side")) else ({}, None)
+        if table := self.of_labels:
+            names = None if table.special is None else table.special.to_dict()
+            facts["of_labels"] = vars(table) | {"features": table.features.to_dict("split"), "special": names}
+        arrays = {name: own for name, own in (arrays | more).items() if own is not None}
         return arrays, facts | {"provenance": vars(self.provenance)}
 
     @classmethod
     def unpacked(cls, arrays: dict[str, Any], facts: dict[str, Any]) -> EventLog:
         label_counts, provenance = arrays.pop("label_counts"), Provenance(**facts["provenance"])
         provenance.left_out = Counter(provenance.left_out)
-        events = Events(entities=np.array(facts["entities"], object), **arrays)
-        return cls(
-            events,
-            Schema.of(facts["schema"]),
-            label_counts,
-            provenance,
-            facts["periods"] and Periods(*facts["periods"]),
-        )
+        side, periods = facts["side"] and Side.unpacked(arrays, facts["side"]), facts["periods"]
+        events = Events(entities=np.array(facts["entities"], object), **arrays, side=side)
+        if table := facts.get("of_labels"):
+            names = table["special"] and pd.Series(table["special"])
+            table = Attributes(**table | {"features": pd.DataFrame(**table["features"]), "special": names})
+        return cls(events, Schema.of(facts["schema"]), label_counts, provenance, periods and Periods(*periods), table)
 
 
-def to_log(coded: CodedRows, table: PlainTable) -> EventLog:
-    """Group the rows into events and sequences, whatever their order. Uses up `coded.rows`."""
-    events = _to_events(coded, table.provenance.origin)
+def to_log(coded: CodedRows, table: PlainTable, targets: list[str] | None) -> EventLog:
+    """Uses up `coded.rows`."""
+    events, origin = to_events(coded, table, targets), table.provenance.origin
     if (lengths := events.lengths).max() > MAX_SEQUENCE_EVENTS:
         raise UserError(
-            f"{table.provenance.origin}: entity {events.entities[lengths.argmax()]!r} has {lengths.max():,} events, "
+            f"{origin}: entity {events.entities[lengths.argmax()]!r} has {lengths.max():,} events, "
             f"and the limit is {MAX_SEQUENCE_EVENTS:,}. Give --data.resolution, or cut it into several entities."
         )
-    schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
-    return EventLog(events, schema, np.bincount(events.label_ids, minlength=len(coded.labels)), table.provenance)
-
-
-def _to_events(coded: CodedRows, origin: str) -> Events:
-    sequence, times, label_ids, splits = _sorted_columns(coded.rows)
-    entities = coded.entities.to_numpy(zero_copy_only=False)
-    same_event = np.r_[False, (sequence[1:] == sequence[:-1]) & (times[1:] == times[:-1])]
-    if len(clashes := np.flatnonzero(same_event[1:] & (splits[1:] != splits[:-1]))):
-        split, other = sorted(Split(code).name.lower() for code in splits[clashes[0] :][:2])
-        raise UserError(
-            f"{origin}: an event of entity {entities[sequence[clashes[0]]]!r} has rows in both {split!r} and "
-            f"{other!r}. Rows of one entity and time are one event, so give them one split."
+    if table.of_labels and table.of_labels.origin != origin:
+        matched_places(
+            table.of_labels,
+            list(compress(coded.labels, are_targets(coded.labels, coded.groups, targets))),
+            "labels",
+            table,
         )
-    distinct = ~(same_event & np.r_[False, label_ids[1:] == label_ids[:-1]])
-    first = ~same_event
-    starts, label_starts = offsets_of(np.bincount(sequence[first])), np.flatnonzero(np.append(first[distinct], True))
-    return Events(entities, starts, times[first], splits[first], label_starts, label_ids[distinct])
-
-
-def _sorted_columns(rows: list[pa.RecordBatch]) -> list[np.ndarray]:
-    """The rows pass through the sort a batch at a time, so that they are never in memory twice."""
-    names, schema, total = ["sequence", "time", "label_id", "split"], rows[0].schema, sum(map(len, rows))
-    columns, start = [np.empty(total, schema.field(name).type.to_pandas_dtype()) for name in names], 0
-    with database(**DATABASE | {"memory_limit": "1200MB"}) as db:
-        unsorted = db.from_arrow(pa.RecordBatchReader.from_batches(schema, (rows.pop() for _ in range(len(rows)))))
-        for batch in unsorted.order("sequence, time, label_id").to_arrow_reader(BATCH_ROWS):
-            for name, column in zip(names, columns, strict=True):
-                column[start : start + len(batch)] = batch[name]
-            start += len(batch)
-    return columns
+    schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
+    counts = np.bincount(events.label_ids, minlength=len(coded.labels))
+    return EventLog(events, schema, counts, table.provenance, of_labels=table.of_labels)

@@ -1,7 +1,12 @@
 """What a model and its batches agree on."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
+
+ROLES = {"entity": "of_entities", "event": "of_events", "label": "of_labels"}
+AMOUNT = "event", "the amount"
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,63 @@ class Clock:
 
 
 @dataclass(frozen=True)
+class Vocabulary:
+    """The terms that a model reads. A category has one slot, and a number or an age one for each of its knots."""
+
+    terms: list[tuple[str, str, str]] = field(default_factory=list)
+    """Each a `Term`."""
+    knots: list[list[float]] = field(default_factory=list)
+    """A value is shared between the two nearest. A category has just one."""
+
+    @property
+    def slots(self) -> int:
+        return sum(map(len, self.knots))
+
+    @property
+    def features(self) -> list[str]:
+        return list(dict.fromkeys(feature for feature, _, _ in self.terms))
+
+    def of_features(self, features: list[str]) -> Vocabulary:
+        kept = [term[0] in features for term in self.terms]
+        return Vocabulary(list(compress(self.terms, kept)), list(compress(self.knots, kept)))
+
+    @property
+    def slot_features(self) -> list[int]:
+        """Which of the features each slot belongs to."""
+        numbers = {feature: number for number, feature in enumerate(self.features)}
+        return [numbers[term[0]] for term, knots in zip(self.terms, self.knots, strict=True) for _ in knots]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model reads beside times and labels."""
+
+    of_events: Vocabulary
+    of_entities: Vocabulary
+    of_labels: Vocabulary
+    label_slots: list[list[tuple[int, float]]]
+    """For each label, its slots and their weights. A date's depend on the moment, and are not among them."""
+    label_dates: dict[str, list[float]]
+    amounts: list[float]
+    """Each label's mean in training, which is NaN where it came without any. Empty without an amount."""
+    has_targets: bool
+    """Whether other labels come between the events."""
+    columns: list[str]
+    """Those that any later table must have, as in `entity.born`."""
+    hidden: tuple[str, str] | None = None
+    """The role and name of one feature that is taken as a gap throughout, to see what it adds."""
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Inputs:
+        return cls(**{name: Vocabulary(**own) if name in ROLES.values() else own for name, own in fields.items()})  # type: ignore[arg-type]
+
+    def named(self) -> list[tuple[str, str]]:
+        """Each feature's role and name."""
+        features = [(role, name) for role, own in ROLES.items() for name in getattr(self, own).features]
+        return features + [AMOUNT] * bool(self.amounts)
+
+
+@dataclass(frozen=True)
 class Schema:
     """Label m is called `labels[m]` and belongs to `groups[m]`, if to any. Times are in `time_unit`."""
 
@@ -44,11 +106,30 @@ class Schema:
     clock: Clock | None = None
     horizon: float = 0
     """The length of the span whose labels are predicted, or 0 for the next event's. `rates` are then of such spans."""
+    names: list[str | None] = field(default_factory=list)
+    """What people read for each label, if any has that."""
+    inputs: Inputs | None = None
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Schema:
         """From what `asdict` gave."""
-        return replace(cls(**fields), clock=Clock(**clock) if (clock := fields.get("clock")) else None)
+        clock, inputs = fields.get("clock"), fields.get("inputs")
+        return replace(cls(**fields), clock=clock and Clock(**clock), inputs=inputs and Inputs.of(inputs))
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a batch has for an example."""
+        return len(self.labels) + (self.inputs.of_events.slots // 4 if self.inputs else 0)
+
+    @property
+    def shown(self) -> list[str]:
+        """Each label as people read it. Those that share a name have their own in brackets."""
+        names = [name or label for name, label in zip(self.names or self.labels, self.labels, strict=True)]
+        counts = Counter(names)
+        return [
+            name if counts[name] == 1 or name == own else f"{name} [{own}]"
+            for name, own in zip(names, self.labels, strict=True)
+        ]
 
     def members(self, group: str) -> list[int]:
         return [label for label, name in enumerate(self.groups) if name == group]

@@ -17,6 +17,7 @@ from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.coded_rows import NO_SPLIT
 from tcmbn_lightning.data.ending import without_strays, without_unfinished_period
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.grouping import are_targets
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.periods import Periods, clock_of, horizon_periods, read_as_of
 from tcmbn_lightning.sources.source import Reading
@@ -56,7 +57,14 @@ def to_learn_from(log: EventLog, reading: Reading, unrounded: Floats | None) -> 
             f"split by time{', since the entities are too few' * (not is_asked)}: {', '.join(starts)}"
         )
     schema = replace(known.schema, clock=clock, horizon=horizon)
-    return replace(known, events=replace(events, splits=splits), schema=schema, periods=periods)
+    whole = replace(known, events=replace(events, splits=splits), schema=schema, periods=periods)
+    for target in reading.targets or ():
+        if not are_targets(schema.labels, schema.groups, [target]).any():
+            raise UserError(
+                f"--data.targets {target!r} is no label or group of {log.provenance.origin}, where * stands for "
+                f"anything. Its labels are like {schema.labels[0]!r}, and its groups: {schema.group_names or 'none'}."
+            )
+    return whole.with_only_targets(reading.targets)
 
 
 def _shares_clock(log: EventLog, reading: Reading) -> bool:

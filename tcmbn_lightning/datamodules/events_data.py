@@ -1,5 +1,6 @@
 """The DataModule over any table of events, and the base of each named data set's."""
 
+import glob
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -28,7 +29,9 @@ from tcmbn_lightning.data.histories import Histories, to_predict_from
 from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.vocabulary import input_lines
 from tcmbn_lightning.features.batches import Batches, Windows
+from tcmbn_lightning.features.screening import screened
 from tcmbn_lightning.features.loader import Loader
 from tcmbn_lightning.sources.resolution import read_resolution
 from tcmbn_lightning.sources.source import Reading, Source
@@ -65,6 +68,18 @@ class EventsData(StreamData):
         max_labels: Keep only this many labels, the most frequent. 0 keeps all, as do most sources when it is open.
         max_entities: Keep only a fixed sample of this many. 0 keeps all, as do most sources when it is open.
         window: The most events that a model reads at once. A longer sequence is read in overlapping windows.
+        where: Keep only such rows, as in "units > 0 and store != 'test'".
+        amount: A column of quantities or money. It gives expected_amount, and a negative one is a return.
+        features: Further columns that are inputs and never targets: numbers, categories or dates.
+        targets: Predict only these labels or groups, as in [DIAGNOSIS, 'LAB//5*']. The others are inputs.
+        entity_table: A table with a row for each entity, and the entity's column.
+        entity_features: Its columns that are inputs.
+        until: Its column of times at which entities end, such as a death.
+        label_table: A table with a row for each label, and the labels' column.
+        label_features: Its columns that are inputs, or without it those of the events.
+        label_name: The column that people read, in either table.
+        kinds: Where a feature is not what it looks like, as in {store: category}. Or number, or date.
+        attributes: false leaves out the amounts, features and ends that a named data set or MEDS brings.
         cache: Keep what was read from large files in the user's cache folder.
     """
 
@@ -91,11 +106,23 @@ class EventsData(StreamData):
         horizon: float | str | None = None,
         as_of: float | str | None = None,
         shared_clock: bool | None = None,
+        where: str | None = None,
+        amount: str | None = None,
+        features: str | list[str] | None = None,
+        targets: str | list[str] | None = None,
+        entity_table: str | os.PathLike | Frame | None = None,
+        entity_features: str | list[str] | None = None,
+        until: str | None = None,
+        label_table: str | os.PathLike | Frame | None = None,
+        label_features: str | list[str] | None = None,
+        label_name: str | None = None,
+        kinds: dict[str, str] | None = None,
+        attributes: bool = True,
     ) -> None:
         super().__init__()
         require(batch_size is None or batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
         require(2 <= window <= MAX_WINDOW, "--data.window", window, f"from 2 to {MAX_WINDOW:,}")
-        self.save_hyperparameters(ignore="path", logger=False)
+        self.save_hyperparameters(ignore=["path", "entity_table", "label_table"], logger=False)
         for name in ("min_label_count", "max_labels", "max_entities"):
             require((self.hparams[name] or 0) >= 0, f"--data.{name}", self.hparams[name], "0 or more")
         if resolution is not None:
@@ -107,15 +134,24 @@ class EventsData(StreamData):
             expected = "left out beside --data.horizon or --data.as_of, which split by time"
             require(column_key(split_by or "auto") in ("auto", "time", "test"), "--data.split_by", split_by, expected)
         self.hparams["as_of"] = as_of if isinstance(as_of, int | float | None) else str(as_of)
-        is_path = isinstance(path, str | os.PathLike | None)
-        is_frame = hasattr(path, "__arrow_c_stream__")
-        require(is_path or is_frame, "path", type(path), "a path, or a data frame that is not lazy")
-        own = {"path": absolute(path) if is_path else None, "split_by": split_by and column_key(split_by)}  # type: ignore[arg-type]
-        self.hparams.update(own, labels=column_names(labels or []) or None)
-        settings = {name: self.hparams[name] for name in signature(Reading).parameters if name != "frame"}
-        self.reading, self.window = Reading(**settings, frame=None if is_path else path), window  # type: ignore[arg-type]
+        self.hparams.update(split_by=split_by and column_key(split_by), labels=column_names(labels or []) or None)
+        for name in ("features", "targets", "entity_features", "label_features"):
+            self.hparams[name] = self.hparams[name] if self.hparams[name] is None else column_names(self.hparams[name])
+        frames = self._take_tables(path=path, entity_table=entity_table, label_table=label_table)
+        settings: dict[str, Any] = {name: self.hparams.get(name) for name in signature(Reading).parameters}
+        self.reading = Reading(**settings | {"frame": frames.pop("path", None)} | frames).checked()
+        self.window = window
         self._served: Dataset | None = None
         self._batches: dict[Split, Batches] = {}
+
+    def _take_tables(self, **tables: Any) -> dict[str, Any]:
+        """Paths become settings, and the frames are returned. A checkpoint holds all that a frame of labels said."""
+        frames = {name: own for name, own in tables.items() if not isinstance(own, str | os.PathLike | None)}
+        for name, own in frames.items():
+            require(hasattr(own, "__arrow_c_stream__"), name, type(own), "a path, or a data frame that is not lazy")
+        self.hparams.update({name: None if name in frames else own and absolute(own) for name, own in tables.items()})
+        self.hparams.update({"label_table": ""} if "label_table" in frames else {})
+        return frames
 
     @cached_property
     def log(self) -> EventLog:
@@ -124,7 +160,7 @@ class EventsData(StreamData):
     @cached_property
     def _own(self) -> Dataset:
         most = self.log.provenance.setting("max_labels", self.hparams["max_labels"])
-        return with_common_labels(self.log, self.hparams["min_label_count"], most)
+        return screened(with_common_labels(self.log, self.hparams["min_label_count"], most, self.reading.targets))
 
     @property
     def dataset(self) -> Dataset:
@@ -164,12 +200,17 @@ class EventsData(StreamData):
         dataset = with_labels_of(trained, self.log, self._own, training)
         self.serve(self._with_q(dataset) if training else dataset)
 
-    def histories(self, trained: Schema, as_of: Any = None) -> Histories:
+    def histories(self, trained: Schema, as_of: Any = None, with_new: bool = False) -> Histories:
         """Every entity's events before the moment, for a trained model to predict from. It needs no `setup`."""
         if self.reading.horizon is not None:
             require_horizon_of(trained, read_span(self.reading.horizon, trained.time_unit))
-        log = load_log(self.reading, self.source, self.hparams["cache"], to_predict=True)
-        return to_predict_from(log, trained, self.window, as_of, self.reading)
+        reading, table = self.reading, self.reading.label_table
+        is_gone = isinstance(table, str) and not glob.glob(table) and not os.path.exists(table)
+        reading = replace(reading, label_table="").checked() if is_gone else reading
+        log = load_log(reading, self.source, self.hparams["cache"], to_predict=True)
+        log.provenance.gaps += [f"{table} is not there, so new labels are not described"] * is_gone
+        is_cut = self.hparams["min_label_count"] > 1 or log.provenance.setting("max_labels", self.hparams["max_labels"])
+        return to_predict_from(log, trained, self.window, as_of, reading, with_new and not is_cut)
 
     def has_examples(self, split: Split) -> bool:
         if self.schema.horizon and split != Split.TEST and not (self.events.splits == split).any():
@@ -191,7 +232,7 @@ class EventsData(StreamData):
     def batch_size(self, windows: Windows) -> int:
         """Left open, it gives an epoch about thirty steps, where these are neither tiny nor large."""
         examples = self._epoch_examples(windows)
-        events = min(np.clip(examples / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / len(self.schema.labels))
+        events = min(np.clip(examples / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / self.schema.width)
         return self.hparams["batch_size"] or max(1, round(events * len(windows.starts) / max(windows.bounds[-1], 1)))
 
     def step_events(self) -> tuple[int, int]:
@@ -221,10 +262,15 @@ class EventsData(StreamData):
         return f"{self.events.fingerprint()} {self.schema}"
 
     def settled(self) -> dict[str, Any]:
-        return {"label_separator": self.log.provenance.setting("label_separator", self.reading.label_separator)}
+        separator = self.log.provenance.setting("label_separator", self.reading.label_separator)
+        kinds = (self.reading.kinds or {}) | self.log.provenance.defaults.get("kinds", {})
+        return {"label_separator": separator, "kinds": kinds or None}
 
     def paths(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
-        return [*super().paths(checkpoint), data_folder(must_exist=False) / self.source.name if self.source else None]
+        both = self.hparams, checkpoint["settings"]["data"]["init_args"]
+        tables = [own.get(name) for own in both for name in ("entity_table", "label_table")]
+        folder = data_folder(must_exist=False) / self.source.name if self.source else None
+        return [*super().paths(checkpoint), *tables, folder]
 
     def sizes(self) -> str:
         return ", ".join(f"{count:,} {name.removeprefix('data/')}" for name, count in self.counts().items())
@@ -246,7 +292,7 @@ class EventsData(StreamData):
             lines.append(f"{long:,} sequences of over {self.window:,} events {how}")
         if self.schema.q:
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
-        lines += left_out_lines(dataset.left_out)
+        lines += [*input_lines(self.schema, self.log), *left_out_lines(dataset.left_out)]
         if dataset.not_scored:
             lines.append(f"not scored: {dataset.not_scored:,} events that the model was trained or chosen on")
         origin, notes = dataset.provenance.origin, dataset.provenance.notes

@@ -47,7 +47,8 @@ class Cell:
         config = [f"--config=models/{MODELS[self.model]}"] if MODELS[self.model] else []
         settings = {"knowledge_weight": weight, "components": self.components}
         own = [f"--model.{name}={value}" for name, value in settings.items() if value is not None]
-        name, rest = " ".join([self.model, *own]), [*config, "--data.shared_clock=false", *flags, *own]
+        as_in_paper = "--data.shared_clock=false", "--data.attributes=false"
+        name, rest = " ".join([self.model, *own]), [*config, *as_in_paper, *flags, *own]
         return {
             f"{data.edition} {name} seed {seed}": [*chosen, *rest, f"--seed_everything={seed}"]
             for data, chosen in zip(self.data.replicates, self.data.flags(), strict=True)

@@ -68,6 +68,19 @@ class Trends(NamedTuple):
     """[examples]: which is its own."""
 
 
+class Described(NamedTuple):
+    """By the slots of the schema's vocabularies."""
+
+    of_entities: Tensor
+    """[examples, slots]"""
+    of_events: Tensor
+    """[examples, channels, slots]"""
+    waited: Tensor
+    """[examples]: the logarithm of the time since the latest event."""
+    moments: Tensor
+    """[examples], in float64: the last that is known."""
+
+
 class Outcomes(NamedTuple):
     """On a shared clock, an example may have no event to show: its gap is still open, or its horizon stayed empty."""
 
@@ -112,6 +125,15 @@ class Batch:
     @property
     def trends(self) -> Trends | None:
         return self.features.get("trends")
+
+    @property
+    def described(self) -> Described | None:
+        return self.features.get("described")
+
+    @property
+    def amounts(self) -> tuple[Sparse, Tensor] | None:
+        """For the targets: how many of each one's amounts are known, and their sum."""
+        return self.features.get("amounts")
 
     @property
     def outcomes(self) -> Outcomes | None:

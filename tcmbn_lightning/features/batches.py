@@ -12,7 +12,9 @@ from streamkit.arrays import Floats, Indices, offsets_of, ranges
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.features.amounts import Amounts
 from tcmbn_lightning.features.batch import Batch, Counts, Habits, Outcomes, Sequences, Sparse
+from tcmbn_lightning.features.described import Describer
 from tcmbn_lightning.features.habits import Scales, habits_of
 from tcmbn_lightning.features.spans import spans_of
 from tcmbn_lightning.features.tally import NOTHING_SAVED, Tallies, saved_tallies, tallies_of
@@ -67,13 +69,16 @@ class Batches:
         self.events, self.examples, self.schema, self._labels = events, examples, schema, len(schema.labels)
         self._features, self._given_moments, self._period = schema.features, moments, period
         self.windows = apart(examples) if schema.horizon else windows_of(events, examples, window)
-        self._example_counts = np.diff(self.windows.bounds)
+        self._example_counts, self._ends = np.diff(self.windows.bounds), events.ends
         self._opens_sequence = np.isin(self.windows.starts, events.starts) & (not schema.horizon)
         self.sizes = self.windows.lengths if "sequences" in schema.features else self._example_counts
         """Each window's rows in a batch."""
-        self.most_rows = min(EVALUATION_EVENTS, EVALUATION_CELLS // self._labels)
+        self.most_rows = min(EVALUATION_EVENTS, EVALUATION_CELLS // schema.width)
         self._saved = saved_tallies(events, self._labels) if "counts" in schema.features else None
         self._scales = Scales.of(schema) if "habits" in schema.features else None
+        inputs = schema.inputs if "habits" in schema.features else None
+        self._describer = inputs and Describer(events, schema)
+        self._amounts = Amounts(events, inputs) if inputs and inputs.amounts else None
 
     def of(self, chosen: Indices) -> Batch:
         events, examples, features = self.events, self.examples_in(chosen), dict[str, Any]()
@@ -83,7 +88,14 @@ class Batches:
         if clock and "trends" in self._features:
             features["trends"] = self._trends.of(self._asked(examples))
             features["outcomes"] = outcomes = self._outcomes(examples, clock.tick)
-            gaps = np.where(outcomes.happened, gaps, outcomes.longest)
+            gaps = np.where(
+                outcomes.happened, gaps, np.minimum(outcomes.longest, self._ends[examples.entities] - examples.as_of)
+            )
+        if self._describer:
+            features["described"] = self._describer.of(examples)
+        if self._amounts:
+            counts, sums = events.label_amounts(examples.latest + 1, examples.until, self._labels)
+            features["amounts"] = self._sparse(np.diff(counts.indptr), counts.indices, counts.data), _floats(sums.data)
         if self._saved:
             features |= self._counted(examples, self.tallies(examples))
         if horizon:
@@ -124,11 +136,11 @@ class Batches:
             has_trends = schema.clock and "trends" in self._features
             scales = self._scales._replace(rates=self._trends.shares) if has_trends else self._scales
             moments = self._trends.places(self._asked(examples)) if has_trends else np.zeros(examples.size, np.int64)
-            parts = habits_of(events, examples, tallies, scales, moments)
-            if schema.horizon:
-                more = spans_of(events, examples, tallies, scales.rates, moments, schema)
-                parts = np.hstack([parts[0], more[0]]), np.hstack([parts[1], more[1]])
-            features["habits"] = Habits(*map(torch.from_numpy, parts))
+            parts = [habits_of(events, examples, tallies, scales, moments)]
+            parts += [spans_of(events, examples, tallies, scales.rates, moments, schema)] if schema.horizon else []
+            parts += [self._amounts.of(examples, tallies)] if self._amounts else []
+            joined = map(np.hstack, zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
+            features["habits"] = Habits(*map(torch.from_numpy, joined))
         return features
 
     def _outcomes(self, examples: Examples, tick: float) -> Outcomes:

@@ -101,5 +101,5 @@ def pooled_moments(model: EventModel, events: Events, window: int, chosen: Indic
         mixture = BernoulliMixture(mixture.log_weights, mixture.logits[..., labels], validate_args=False)
         means += mixture.mean.sum(0).numpy(force=True)
         covariance += mixture.total_covariance().numpy(force=True)
-    names, groups = ([part[label] for label in labels] for part in (schema.labels, schema.groups))
+    names, groups = ([part[label] for label in labels] for part in (schema.shown, schema.groups))
     return Moments(names, groups, means / len(chosen), (covariance + covariance.T) / 2 / len(chosen), len(chosen))

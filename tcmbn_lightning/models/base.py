@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -80,6 +81,7 @@ class EventModel(StreamModel):
             raise UserError(
                 f"{type(self).__name__} predicts next events only. For a horizon, add --config models/tcmbn_plus."
             )
+        schema = schema if "habits" in self.features else replace(schema, inputs=None)
         self.built_for, labels = replace(schema, features=self.features), len(schema.labels)
         self.encoder, self.head = self.networks(labels)
         groups = [(schema.members(group), q) for group, q in schema.q.items()]
@@ -100,6 +102,10 @@ class EventModel(StreamModel):
 
     def activity(self, history: Any) -> Activity | None:
         """Who comes within the horizon and how often, if the model has one."""
+        return None
+
+    def amounts(self, history: Any) -> Tensor | None:
+        """[examples, labels]: the mean amount in an event that holds the label, if the model predicts it."""
         return None
 
     def loss(self, history: Any, batch: Batch) -> Tensor:
@@ -126,6 +132,7 @@ class EventModel(StreamModel):
             "probabilities": probabilities,
             "gaps": self.gaps(history),
             "activity": self.activity(history),
+            "amounts": partial(self.amounts, history),
         }
 
     test_step = validation_step

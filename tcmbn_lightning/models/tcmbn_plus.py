@@ -1,5 +1,7 @@
 """TCMBNPlus: counts of the entity's own past under the mixture head, and the time to its next event."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
@@ -9,7 +11,9 @@ from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batch import Batch
+from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.nn.amounts import AmountHead
 from tcmbn_lightning.nn.counting import CountingEncoder, Encoded
 from tcmbn_lightning.nn.gaps import SHORTEST, GapHead, LogNormalMixture
 from tcmbn_lightning.nn.horizon import Activity, HorizonHead
@@ -17,7 +21,7 @@ from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.nn.tilted import TiltedHead
 
 START_CELLS = 2**22
-STRONGEST_DECAY = 0.5
+STRONGEST_DECAY, AMOUNT_WEIGHT = 0.5, 0.01
 # What a nat of the gap's likelihood counts for in choosing an epoch, beside the mean of AUC and F1.
 TIME_SHARE = 0.02
 # With a horizon, `least_gain` times this is the share by which the log loss must fall.
@@ -74,6 +78,25 @@ class TCMBNPlus(EventModel):
     def build(self, schema: Schema) -> None:
         super().build(schema)
         self.timing = None if schema.horizon else GapHead(self.encoder.context_width)
+        means, encoder = schema.inputs and schema.inputs.amounts, self.encoder
+        self.amount_head = AmountHead(means, encoder.context_width, encoder.pair_features) if means else None
+
+    def rebuilt_for(self, schema: Schema) -> TCMBNPlus:
+        """A copy for the same labels and perhaps more, whose own weights say nothing."""
+        with torch.random.fork_rng([]):
+            copy, known = type(self)(**dict(self.hparams) | {"components": len(self.sets.logits)}), len(self.schema.labels)
+            copy.build(schema)
+        weights = {name: torch.zeros_like(own) for name, own in copy.state_dict().items()}
+        for name, own in self.state_dict().items():
+            weights[name][tuple(map(slice, own.shape))] = own
+        copy.load_state_dict(weights)
+        copy.encoder.trust, rates = self.encoder.trust, copy.encoder.rates.logit()
+        with torch.no_grad():
+            sizes = (copy.sets.logits[:, :known] - rates[:known]).median(1, keepdim=True).values
+            copy.sets.logits[:, known:] = rates[known:] + sizes
+            if isinstance(copy.head, HorizonHead):
+                copy.head.label_repeats[known:] = copy.head.label_repeats[:known].median()
+        return copy.to(self.device).eval()
 
     @property
     def sets(self) -> TiltedHead:
@@ -91,6 +114,13 @@ class TCMBNPlus(EventModel):
         if isinstance(self.head, HorizonHead):
             usual = ((counts - held).sum() + 1) / (held.sum() + 1)
             self.head.start_from(ended.size / sample.size, ((counts - held).sum(0) + 10 * usual) / (held.sum(0) + 10))
+        if self.encoder.attributes and len(self.encoder.attributes.effects):
+            first = ended.take(np.sort(np.arange(ended.size)[: START_CELLS // labels]))
+            first = first.take(np.argsort(first.latest, kind="stable"))
+            batches = Batches(events, first, replace(self.schema, features=("counts", "habits")), len(events.times))
+            self.encoder.attributes.start_from(
+                batches.of(np.arange(len(batches.sizes))), torch.from_numpy(first.entities)
+            )
         if self.timing:
             self.timing.start_from(torch.from_numpy(events.gaps_before(ended.until)).float())
             if self.schema.clock:
@@ -99,13 +129,16 @@ class TCMBNPlus(EventModel):
                 )
 
     def encode(self, batch: Batch) -> Encoded:
-        return self.encoder(batch.counts, batch.habits, batch.trends)
+        return self.encoder(batch.counts, batch.habits, batch.trends, batch.described)
 
     def gaps(self, history: Encoded) -> LogNormalMixture | None:
         return self.timing(history.context) if self.timing else None
 
     def activity(self, history: Encoded) -> Activity | None:
         return self.head.activity(history) if isinstance(self.head, HorizonHead) else None
+
+    def amounts(self, history: Encoded) -> Tensor | None:
+        return self.amount_head(history) if self.amount_head else None
 
     def together(self, batch: Batch) -> BernoulliMixture:
         """Among the active, since merely coming at all would link every label to every other."""
@@ -115,6 +148,8 @@ class TCMBNPlus(EventModel):
         outcomes, timing = batch.outcomes, self.gaps(history)
         shown = (history.of_rows(outcomes.rows), batch.targets[outcomes.rows]) if outcomes else (history, batch.targets)
         loss = self.sets.loss(*shown, self.knowledge)
+        if self.amount_head and batch.amounts:
+            loss = loss + AMOUNT_WEIGHT * self.amount_head.loss(history, *batch.amounts)
         if not timing:
             assert outcomes
             assert isinstance(self.head, HorizonHead)
@@ -137,6 +172,11 @@ class TCMBNPlus(EventModel):
         of_labels = {encoder.from_labels.weight, encoder.label_inputs, encoder.label_outputs, self.sets.logits}
         of_labels = of_labels | {*encoder.to_tilts.parameters()} if self.schema.clock else set()
         groups = []
+
+        if a := encoder.attributes:
+            if a.kinship:
+                strengths[a.kinship.to_kinds.weight] = 3
+                of_labels |= {a.kinship.to_pairs, *a.kinship.to_kinds.parameters()} if self.schema.clock else set()
         for strength, is_own in sorted({(strengths[part], part in of_labels) for part in strengths}):
             parts = [part for part in strengths if (strengths[part], part in of_labels) == (strength, is_own)]
             held_back = {"lr": rate * encoder.trust, "eps": RARE_GRADIENT / encoder.trust}

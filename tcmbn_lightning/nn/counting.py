@@ -7,10 +7,12 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, gelu
 
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batch import Counts, Habits, Trends
+from tcmbn_lightning.features.amounts import AMOUNT_FEATURES
+from tcmbn_lightning.features.batch import Counts, Described, Habits, Trends
 from tcmbn_lightning.features.habits import ENTITY_FEATURES, PAIR_FEATURES, Scales
 from tcmbn_lightning.features.spans import ENTITY_SPANS, PAIR_SPANS
 from tcmbn_lightning.features.trends import CHANGES, LEVEL, LEVEL_SCALE, TREND_FEATURES
+from tcmbn_lightning.nn.attributes import AttributeEncoder
 
 PAIR_WIDTH = 32
 # Where entities have had fewer than one label in so many, it is quicker to look their vectors up.
@@ -53,6 +55,8 @@ class CountingEncoder(nn.Module):
         self.trust = min(1, schema.clock.events / len(rates) / EVENTS_A_LABEL) if schema.clock else 1
         labels, self.dropout, self.label_dropout = len(rates), dropout, label_dropout
         of_entities, of_pairs = ENTITY_FEATURES + ENTITY_SPANS * has_horizon, PAIR_FEATURES + PAIR_SPANS * has_horizon
+        if schema.inputs and schema.inputs.amounts:
+            of_entities, of_pairs = of_entities + AMOUNT_FEATURES, of_pairs + AMOUNT_FEATURES
         self.context_width, self.pair_features = width + len(of_entities), len(of_pairs)
         self.register_buffer("rates", rates, persistent=False)
         self.register_buffer("channels", torch.tensor(list(map(PAIR_FEATURES.index, CHANNELS))), persistent=False)
@@ -72,6 +76,7 @@ class CountingEncoder(nn.Module):
         if schema.clock:
             self.pair_from_trends = nn.Linear(len(TREND_FEATURES), PAIR_WIDTH, bias=False)
             self.from_trends = nn.Parameter(torch.zeros(2, len(TREND_FEATURES[CHANGES])))
+        self.attributes = schema.inputs and AttributeEncoder(schema.inputs, schema.rates, width, PAIR_WIDTH)
         with torch.no_grad():
             for name, part in (FIRST_GUESS_IN_HORIZON if has_horizon else FIRST_GUESS).items():
                 self.direct[of_pairs.index(name)] = part
@@ -80,16 +85,21 @@ class CountingEncoder(nn.Module):
             for parameter in (self.to_tilts.bias, *self.to_unseen.parameters()):
                 parameter.zero_()
 
-    def forward(self, counts: Counts, habits: Habits, trends: Trends | None = None) -> Encoded:
+    def forward(
+        self, counts: Counts, habits: Habits, trends: Trends | None = None, described: Described | None = None
+    ) -> Encoded:
         (of_entities, of_pairs), rows, labels = habits, counts.labels.rows, counts.labels.labels
         shape, cells = (len(of_entities), len(self.rates)), rows * len(self.rates) + labels
 
         weights = self._label_weights(of_pairs)
         weights = weights * self._drop(weights.new_ones(len(weights), 1), self.label_dropout)
-        x = self._mixed(self._label_sums(weights, counts) + self.from_event(of_entities))
+        x = self._mixed(self._label_sums(weights, counts) + self._own(habits, described))
         context = torch.cat([x, of_entities], 1)
 
-        hidden = self.pair_from_context(context).index_select(0, rows) + (2 * self.label_inputs).index_select(0, labels)
+        attributes, label_inputs = self.attributes, 2 * self.label_inputs
+        if attributes and attributes.kinship:
+            label_inputs = label_inputs + attributes.kinship.pair_inputs()
+        hidden = self.pair_from_context(context).index_select(0, rows) + label_inputs.index_select(0, labels)
         hidden, tilts = hidden + self.pair_from_counts(of_pairs), self.to_tilts(x)
         if trends:
             table, moments = trends.of_labels, trends.moments
@@ -105,15 +115,23 @@ class CountingEncoder(nn.Module):
         hidden = self.pair_inner(hidden.relu_()).relu_()
         outputs = (self.label_outputs + self.shared_output).index_select(0, labels)
         seen = (hidden * outputs).sum(1) + of_pairs @ self.direct
+        if attributes and described and (further := attributes.tilts(described, x, counts, self.trust)) is not None:
+            unseen, shares = unseen + further, hidden @ attributes.to_seen_share
+            seen = seen + shares * further.detach()[rows, labels].to(seen.dtype)
         own = unseen.to(seen.dtype).flatten().index_copy(0, cells, seen).view(shape)
         return Encoded(context, own + tilts, (cells, hidden, of_pairs))
 
-    def influences(self, counts: Counts, habits: Habits) -> Tensor:
+    def influences(self, counts: Counts, habits: Habits, described: Described | None) -> Tensor:
         """[pairs, width]: what the context would lose without each. Times `to_tilts`, that is each label's tilt."""
         rows, vectors = counts.labels.rows, self.from_labels.weight.T.unflatten(0, (-1, len(CHANNELS)))
         parts = torch.einsum("pc,pcw->pw", self._label_weights(habits.of_pairs), vectors[counts.labels.labels])
-        whole = self.from_event(habits.of_entities).index_add(0, rows, parts)
+        whole = self._own(habits, described).index_add(0, rows, parts)
         return self.trust * (self._mixed(whole)[rows] - self._mixed(whole[rows] - parts))
+
+    def _own(self, habits: Habits, described: Described | None) -> Tensor:
+        """What the context has beside the labels."""
+        x = self.from_event(habits.of_entities)
+        return x + self.attributes.context(described) if self.attributes and described else x
 
     def _label_sums(self, weights: Tensor, counts: Counts) -> Tensor:
         (rows, labels, _, (examples, width)), channels = counts.labels, len(CHANNELS)

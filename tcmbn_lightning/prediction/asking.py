@@ -21,6 +21,7 @@ from tcmbn_lightning.data.shares import with_counts_at
 from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
 
 # The last second of the year 9999.
 LATEST_SECOND = 253_402_300_799
@@ -42,16 +43,29 @@ class Asking:
                 f"{type(model).__name__} needs the true time of the next event, so it can be scored but cannot "
                 "predict. Train with --config models/tcmbn_plus."
             )
+        if isinstance(model, TCMBNPlus) and len(histories.schema.labels) > len(model.schema.labels):
+            model = model.rebuilt_for(histories.schema)
         schema = replace(model.schema, features=(*model.schema.features, *more_features))
         if histories.as_of is not None and "trends" in schema.features:
             schema = with_counts_at(histories.as_of, histories.events, schema, for_good=True)
-        return cls(model, schema, histories.events, histories.window, histories.as_of)
+        events = histories.events.of_sequences(np.flatnonzero(~histories.ended))
+        return cls(model, schema, events, histories.window, histories.as_of)
 
     @cached_property
     def batches(self) -> Batches:
         """A next event is described as of the last one, as in training. The silence since then only delays it."""
         examples, moments = after(self.events, self.events.starts[1:] - 1), np.array([self.as_of], float)
         examples = examples._replace(as_of=moments.repeat(examples.size)) if self.schema.horizon else examples
+        if (
+            self.schema.inputs
+            and self.schema.inputs.has_targets
+            and (side := self.events.side)
+            and not self.schema.horizon
+        ):
+            before = np.nextafter(np.inf if self.as_of is None else self.as_of, -np.inf)
+            last = side.of_events.first_after(np.full(examples.size, before), side.owners) - 1
+            has_any = last >= side.of_events.starts[side.owners]
+            examples.as_of[has_any] = np.maximum(examples.as_of[has_any], side.of_events.times[last[has_any]])
         return Batches(self.events, examples, self.schema, self.window, moments)
 
     def in_order(self, as_mixtures: bool = False) -> Iterator[tuple[Examples, Batch]]:

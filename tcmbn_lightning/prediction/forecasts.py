@@ -52,13 +52,14 @@ def write_forecasts(model: EventModel, histories: Histories, output: Path, wante
     write_table(output, without_dictionaries(first).schema, chain([first], chunks))
     what = shown_span(schema.horizon, schema.time_unit) if schema.horizon else "event"
     when = "" if histories.as_of is None else f", as of {shown_moment(histories.as_of, schema.time_unit)}"
-    done = f"Predicted the next {what} of {len(histories.events.entities):,} entities in {histories.edition}{when}."
+    done = f"Predicted the next {what} of {(~histories.ended).sum():,} entities in {histories.edition}{when}."
     return [*with_details(done, *histories.lines()), f"Predictions: {output}"]
 
 
 @torch.no_grad()
 def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator[pa.RecordBatch]:
-    asking, names = Asking.of(model, histories, "counts"), pa.array(model.schema.labels)
+    asking = Asking.of(model, histories, "counts")
+    model, names, shown = asking.model, pa.array(asking.schema.labels), pa.array(asking.schema.names, pa.string())
     for examples, batch in asking.in_order():
         outputs = model.validation_step(batch, 0)
         probabilities = outputs["probabilities"].numpy(force=True)
@@ -68,6 +69,7 @@ def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator
         columns = {
             "entity": pa.DictionaryArray.from_arrays(owners, ids),
             "label": pa.DictionaryArray.from_arrays(labels.astype(np.int32), names),
+            **({"name": shown.take(labels)} if len(shown) else {}),
             "probability": probabilities[cells],
             "predicted": predicted_sets(outputs["probabilities"], model.schema).numpy(force=True)[cells],
         }
@@ -80,6 +82,9 @@ def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator
         if outputs["activity"]:
             active, repeats = (part.numpy(force=True) for part in outputs["activity"])
             columns |= {"active_probability": active[rows], "expected_count": probabilities[cells] * repeats[cells]}
+        if (amounts := outputs["amounts"]()) is not None:
+            expected = columns.get("expected_count", columns["probability"]) * amounts.numpy(force=True)[cells]
+            columns["expected_amount"] = pa.array(expected, from_pandas=True)
         columns["new"] = new[cells]
         if wanted.explain:
             columns["reason"] = pa.array(reasons(asking, examples, batch, rows, labels), pa.string())

@@ -20,7 +20,7 @@ def sample_futures(model: EventModel, histories: Histories, steps: int, samples:
     """A row for each label of each drawn event. One that holds no label has a row with an empty label."""
     if model.schema.horizon:
         raise UserError("A model with a horizon has no order of events. For futures, fit one without a horizon.")
-    events, asking = histories.events, Asking.of(model, histories)
+    events = (asking := Asking.of(model, histories)).events
     sequences, numbers = np.divmod(np.arange(len(events.entities) * samples), samples)
     sizes = (events.lengths + np.diff(events.label_starts[events.starts]))[sequences]
     cuts = np.unique(np.cumsum(sizes) // ROWS_AT_ONCE, return_index=True)[1][1:]
@@ -48,7 +48,7 @@ def _steps(asking: Asking, steps: int) -> Iterator[pd.DataFrame]:
             silences = asking.silences(examples) if step == 1 else None
             gaps.append(timing.sample(silences).numpy(force=True) if timing else np.full(len(held), schema.median_gap))
         futures, counts, label_ids, gap = asking.events, *map(np.concatenate, (sizes, ids, gaps))
-        last, goes_on = futures.times[futures.starts[1:] - 1], goes_on & (gap <= asking.longest_gap)
+        last, goes_on = asking.batches.examples.as_of, goes_on & (gap <= asking.longest_gap)
         times = asking.not_before_now(
             np.maximum(last + np.minimum(gap, asking.longest_gap), np.nextafter(last, np.inf))
         )

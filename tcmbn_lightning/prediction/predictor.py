@@ -61,6 +61,7 @@ class Predictor:
         as_of: Any = None,
         only: str | None = None,
         explain: bool = False,
+        entity_table: Table | None = None,
         **settings: Any,
     ) -> pd.DataFrame:
         """The table that `lightning predict` writes.
@@ -70,9 +71,11 @@ class Predictor:
             as_of: today's date. Rows from then on are ignored. By default, just after the table's last row.
             only: "new", for labels that the entity has never had, or "repeat".
             explain: add a `reason` to each row.
+            entity_table: the entities' features and ends. By default the fit's, if that was a file.
         """
         wanted = Rows(top_k, only, explain)
-        chunks = forecasts(self.model, self._histories(events, settings | {"as_of": as_of}), wanted)
+        given = {"as_of": as_of} | ({} if entity_table is None else {"entity_table": entity_table})
+        chunks = forecasts(self.model, self._histories(events, settings | given, with_new=True), wanted)
         return self._typed(pa.Table.from_batches(map(without_dictionaries, chunks)).to_pandas(), events, settings)
 
     def given(
@@ -126,7 +129,7 @@ class Predictor:
         histories = self._histories(events, settings)
         return model_graphs(self.model, histories.events, histories.window, selection, sparsity)  # type: ignore[arg-type]
 
-    def _histories(self, events: Table, settings: dict[str, Any]) -> Histories:
+    def _histories(self, events: Table, settings: dict[str, Any], with_new: bool = False) -> Histories:
         stored = self._checkpoint["settings"]["data"]
         known = [*stored["init_args"], *signature(EventsData).parameters]
         if unknown := [name for name in settings if name not in known]:
@@ -134,11 +137,11 @@ class Predictor:
         data = defined_class(EventsData, stored["class_path"])(
             **stored["init_args"] | {"path": events} | settings | {"as_of": None}
         )
-        histories = data.histories(self.model.schema, settings.get("as_of"))
+        histories = data.histories(self.model.schema, settings.get("as_of"), with_new)
         if histories.left_out:
             warnings.warn(f"Left out: {'; '.join(counted(histories.left_out))}.", stacklevel=3)
-        if histories.caution:
-            warnings.warn(f"With so few entities, {histories.caution}.", stacklevel=3)
+        for caution in histories.cautions:
+            warnings.warn(f"{caution[0].upper()}{caution[1:]}.", stacklevel=3)
         return histories
 
     def _typed(self, rows: pd.DataFrame, events: Table, settings: dict[str, Any]) -> pd.DataFrame:
@@ -151,9 +154,9 @@ class Predictor:
 
     @torch.no_grad()
     def _mixtures(self, events: Table, settings: dict[str, Any]) -> Iterator[tuple[np.ndarray, BernoulliMixture]]:
-        histories = self._histories(events, settings)
-        for examples, batch in Asking.of(self.model, histories).in_order(as_mixtures=True):
-            yield histories.events.entities[examples.entities], self.model(batch)
+        asking = Asking.of(self.model, self._histories(events, settings))
+        for examples, batch in asking.in_order(as_mixtures=True):
+            yield asking.events.entities[examples.entities], self.model(batch)
 
     def _numbers(self, names: str | Sequence[str]) -> list[int]:
         names = [str(name).strip() for name in ([names] if pd.api.types.is_scalar(names) else names)]

@@ -55,9 +55,9 @@ def _of_new(asking: Asking, batch: Batch, rows: Indices, labels: Indices) -> lis
     else:
         shares, among = schema.rates, "events have it"
     common = [f"{share:.0%} of {among}" if share >= 0.01 else f"under 1% of {among}" for share in shares]
-    companions = _companions(asking, batch, rows, labels).tolist()
+    companions, shown = _companions(asking, batch, rows, labels).tolist(), schema.shown
     return [
-        f"goes with {schema.labels[other]}" if other >= 0 else common[label]
+        f"goes with {shown[other]}" if other >= 0 else common[label]
         for label, other in zip(labels.tolist(), companions, strict=True)
     ]
 
@@ -67,7 +67,7 @@ def _companions(asking: Asking, batch: Batch, rows: Indices, labels: Indices) ->
     found = np.full(len(rows), -1)
     if not isinstance(model := asking.model, TCMBNPlus):
         return found
-    influences = model.encoder.influences(batch.counts, batch.habits).numpy(force=True)
+    influences = model.encoder.influences(batch.counts, batch.habits, batch.described).numpy(force=True)
     owners, had = (part.numpy(force=True) for part in batch.counts.labels[:2])
     to_tilts, size = model.encoder.to_tilts.weight.numpy(force=True), len(batch.gaps)
     pairs, cells = (offsets_of(np.bincount(own, minlength=size)) for own in (owners, rows))

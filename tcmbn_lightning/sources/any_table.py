@@ -8,10 +8,11 @@ from duckdb import ConstantExpression, DuckDBPyConnection
 from streamkit.errors import UserError
 from streamkit.tables.delimited import column_key
 from streamkit.tables.formats import Frame
-from streamkit.tables.read import quoted, read_table
+from streamkit.tables.read import NO_LABEL, quoted, read_table
 from streamkit.tables.times import parse_times
+from tcmbn_lightning.sources.attributes import RowColumns
 from tcmbn_lightning.sources.label_lists import read_lists
-from tcmbn_lightning.sources.plain_table import NO_LABEL, PlainTable, Provenance
+from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 from tcmbn_lightning.sources.source import Reading
 
 NAME_THE_COLUMNS = "Name the table's own columns with --data.entity COL --data.time COL --data.labels '[COL, ...]'."
@@ -51,11 +52,13 @@ def read_any_table(
     separator = reading.label_separator
     ids = [columns.entity, *columns.labels] if isinstance(source, list) and len(source) > 1 else []
     fix += "\n--data.split_by takes entity, time, test or a column." if columns.split else ""
-    table = read_table(db, source, columns.required, columns.optional, columns.labels, ids, fix)
+    required, name = [*columns.required, *reading.event_columns], filter(None, [reading.label_name])
+    table = read_table(db, source, required, [*columns.optional, *name], columns.labels, ids, fix)
+    further = RowColumns(db, table, reading, provenance)
     timed, unit = parse_times(db, table, columns.time, reading.time_format)
     roles = {"entity": columns.entity, "time": columns.time, "split": columns.split}
     roles |= {name: name for name in columns.optional}
-    cells = {role: f"rows.{quoted(name)}" for role, name in roles.items() if name}
+    cells = {role: f"rows.{quoted(name)}" for role, name in roles.items() if name} | further.cells
     joins, groups = "", dict[str, str]()
     for number, column in enumerate(columns.labels):
         prefix, role = (f"{column}=", f"label{number}") if len(columns.labels) > 1 else ("", "label")
@@ -67,4 +70,5 @@ def read_any_table(
         joins += f" LEFT JOIN {lists} ON {cell} = {lists}.cell" if lists else ""
         groups |= {role: column} if prefix else {}
     selected = ", ".join(f"{cell} AS {quoted(role)}" for role, cell in cells.items())
-    return PlainTable(f"SELECT {selected} FROM {timed} AS rows {joins}", unit, provenance, groups)
+    plain = PlainTable(f"SELECT {selected} FROM {timed} AS rows {joins}", unit, provenance, groups)
+    return further.added_to(plain, timed, cells["time"], None if joins else cells.get("label"))

@@ -1,13 +1,19 @@
 """Which files a table is read from, and by which reader."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError, require
+from streamkit.tables.delimited import column_key
 from streamkit.tables.find import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
 from streamkit.tables.formats import FRAME
+from streamkit.tables.read import TextTable, quoted
+from streamkit.tables.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.sources.any_table import NAME_THE_COLUMNS, read_any_table
+from tcmbn_lightning.sources.attributes import filter_rows, with_tables
+from tcmbn_lightning.sources.meds import read_meds
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 from tcmbn_lightning.sources.simulator import Shape, simulated_table
 from tcmbn_lightning.sources.source import Reading, Source
@@ -24,6 +30,32 @@ def files_of(reading: Reading, source: Source | None) -> list[Path]:
 
 
 def read_rows(db: DuckDBPyConnection, files: list[Path], reading: Reading, source: Source | None) -> PlainTable:
+    table = _read_events(db, files, reading, source)
+    return with_tables(db, table if table.is_users_own else _with_own_columns(db, table, reading), reading)
+
+
+def _with_own_columns(db: DuckDBPyConnection, table: PlainTable, reading: Reading) -> PlainTable:
+    """Where events are put together from several files, the settings can name only the plain table's columns."""
+    if not (reading.where or reading.features or (reading.amount or "amount") != "amount"):
+        return table
+    columns, rows = db.sql(table.query).columns, TextTable(table.provenance.origin)
+    rows.header = columns
+    if unknown := [name for name in reading.event_columns if not rows.has(name)] + (reading.features or []):
+        raise UserError(
+            f"In {table.provenance.edition}, --data.where can compare only {', '.join(columns)}, and there are no "
+            f"features or other amounts, such as {unknown[0]!r}. For those, give the events as one table."
+        )
+    time = f"make_timestamp((time * {SECONDS_A_DAY}e3)::BIGINT * 1000)" if table.time_unit == DAYS else "time"
+    cells = f"SELECT * REPLACE ({time} AS time), time AS own_time FROM ({table.query})"
+    texts = ", ".join(
+        f"{quoted(name)}::VARCHAR AS {quoted(name)}" for name in {*map(column_key, reading.event_columns)}
+    )
+    db.execute(f"CREATE TABLE {rows} AS SELECT * REPLACE ({texts}) FROM ({cells})")
+    filter_rows(db, rows, replace(reading, time_format=None), table.provenance)
+    return replace(table, query=f"SELECT * EXCLUDE own_time REPLACE (own_time AS time) FROM {rows}")
+
+
+def _read_events(db: DuckDBPyConnection, files: list[Path], reading: Reading, source: Source | None) -> PlainTable:
     provenance, split = Provenance("frame", FRAME), reading.split_column
     if source and not (files or reading.is_given):
         if isinstance(source.stand_in, Shape):
@@ -31,6 +63,8 @@ def read_rows(db: DuckDBPyConnection, files: list[Path], reading: Reading, sourc
         if callable(source.stand_in):
             return source.stand_in(db)
     if files:
+        if table := read_meds(db, files, reading):
+            return table
         if source and not _names_columns(reading, source) and not split and (table := source.read(db, files, reading)):
             return table
         path = Path(reading.path or common_path(files))

@@ -24,12 +24,18 @@ class Export(NamedTuple):
     entity: list[str]
     action: list[str]
     coin: list[str]
+    amount: list[str]
 
 
 # RPI's `user` can be a gateway that acts for the owner. A liquidation's coin is its collateral.
 EXPORTS = {
-    "rpi": Export(["onBehalfOf", "user"], ["type"], ["reserve", "collateralReserve"]),
-    "polygon": Export(["userWallet"], ["action"], ["actionData.assetSymbol", "actionData.collateralReserveSymbol"]),
+    "rpi": Export(["onBehalfOf", "user"], ["type"], ["reserve", "collateralReserve"], ["amount", "collateralAmount"]),
+    "polygon": Export(
+        ["userWallet"],
+        ["action"],
+        ["actionData.assetSymbol", "actionData.collateralReserveSymbol"],
+        ["actionData.collateralAmount", "actionData.amount"],
+    ),
 }
 SHAPE = Shape(5000, 27, 2.0, {"action": 5, "coin": 34}, one_of_each_group=True)
 
@@ -59,8 +65,10 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     }
     provenance = Provenance("-".join(["defi", *sorted(set(layouts))]), str(common_path(files)), Counter(left_out))
     provenance.defaults = {"max_entities": SHAPE.sequences} if "rpi" in layouts else {}
-    query = "SELECT entity, time, action, coin FROM transactions WHERE NOT repeated AND NOT side_effect"
-    return PlainTable(query, DAYS, provenance, groups={"action": "action", "coin": "coin"})
+    amount = ", abs(try_cast(amount AS DOUBLE)) AS amount" * bool(reading.with_own(amount="amount").amount)
+    query = f"SELECT entity, time, action, coin{amount} FROM transactions WHERE NOT repeated AND NOT side_effect"
+    # Each coin has a unit of its own, so an action's amounts cannot be added up.
+    return PlainTable(query, DAYS, provenance, groups={"action": "action", "coin": "coin"}, amount_of="coin")
 
 
 def _log_file(db: DuckDBPyConnection, reading: Reading, path: Path) -> str:
@@ -68,9 +76,9 @@ def _log_file(db: DuckDBPyConnection, reading: Reading, path: Path) -> str:
     named, by_coin = stem_of(path).removesuffix("_update"), path.parent.name.lower() == BY_COIN.lower()
     column = "type" if by_coin else "collateralReserve" if named.lower() == "liquidationcall" else "reserve"
     action, coin = (column, ConstantExpression(named)) if by_coin else (ConstantExpression(named), column)
-    table = read_table(db, path, ["id", "user", "timestamp", column])
+    table = read_table(db, path, ["id", "user", "timestamp", column], amounts := EXPORTS["rpi"].amount)
     timed, _ = parse_times(db, table, "timestamp", reading.time_format)
-    cells = f'"user" AS entity, {action} AS action, {coin} AS coin'
+    cells = f'"user" AS entity, {action} AS action, {coin} AS coin, {_first_filled(amounts)} AS amount'
     return f"SELECT id, {by_coin} AS by_coin, timestamp AS time, {cells} FROM {timed}"
 
 

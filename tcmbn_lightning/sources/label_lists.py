@@ -3,8 +3,8 @@
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.read import TextTable, first_row, quoted, tidied
-from tcmbn_lightning.sources.plain_table import NO_LABEL, Provenance
+from streamkit.tables.read import NO_LABEL, TextTable, first_row, quoted, tidied
+from tcmbn_lightning.sources.plain_table import Provenance
 
 WHOLE, SEPARATORS = "none", "|;,"
 BRACKETS = r"(?s)\[.*\]|\{.*\}"

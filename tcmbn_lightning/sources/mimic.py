@@ -5,11 +5,12 @@ from pathlib import Path
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from streamkit.tables.find import common_path, files_called, needed_file
-from streamkit.tables.read import first_row, read_table
+from streamkit.tables.find import common_path, files_called, needed_file, one_file
+from streamkit.tables.read import MISSING, first_row, read_table
 from streamkit.tables.times import DAYS, parse_times
+from tcmbn_lightning.sources.attributes import read_entities
 from tcmbn_lightning.sources.icd import diagnosis_labels
-from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
+from tcmbn_lightning.sources.plain_table import Attributes, PlainTable, Provenance
 from tcmbn_lightning.sources.simulator import Shape
 from tcmbn_lightning.sources.source import Reading, Source
 
@@ -51,7 +52,33 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     query = f"""
         SELECT subject_id AS entity, admittime AS time, label
         FROM grouped JOIN {timed} USING (hadm_id) WHERE NOT ({unmapped})"""
-    return PlainTable(query, DAYS, provenance)
+    provenance.defaults["entity_ids"], table = ["subject_id"], PlainTable(query, DAYS, provenance)
+    if reading.entity_table is None and (reading.attributes or reading.entity_features or reading.until):
+        table.of_entities = _patients(db, paths[0], one_file(files, "patients"), reading, table)
+    return table
+
+
+def _patients(
+    db: DuckDBPyConnection, admissions: Path, patients: Path | None, reading: Reading, events: PlainTable
+) -> Attributes | None:
+    """Without their own file, only deaths in hospital are known."""
+    rows = read_table(db, patients or admissions, ["subject_id"], ["deathtime", "anchor_year", "anchor_age"])
+    if not patients:
+        if not rows.has("deathtime"):
+            return None
+        deaths = (
+            f"SELECT subject_id, max(deathtime) FILTER (deathtime NOT IN ({MISSING})) AS dod FROM {rows} GROUP BY 1"
+        )
+        return read_entities(db, db.sql(deaths).to_arrow_table(), ["subject_id"], reading.with_own(until="dod"), events)
+    own = [name for name in ("dob", "gender") if rows.has(name)]
+    filled = reading.with_own(entity_features=own, until="dod" * rows.has("dod"))
+    found = read_entities(db, patients, ["subject_id"], filled, events)
+    if rows.has("anchor_age") and reading.attributes and reading.entity_features is None:
+        # MIMIC-IV gives only an age in some year.
+        year = "try_cast(anchor_year AS INT) - try_cast(anchor_age AS INT)"
+        born = db.sql(f"SELECT subject_id, (make_date({year}, 7, 1) - DATE '1970-01-01')::DOUBLE AS dob FROM {rows}")
+        found.features["dob"], found.kinds["dob"] = born.df().set_index("subject_id").dob, "date"
+    return found
 
 
 SOURCE = Source("mimic3", "ADMISSIONS.csv and DIAGNOSES_ICD.csv, plain or gzipped, in one folder", read, SHAPE)

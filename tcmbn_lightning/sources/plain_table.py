@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-# What exports write in an empty cell, as SQL. NA, N/A and None may be real labels.
-NO_LABEL = r"'NULL', 'null', 'NaN', 'nan', '#N/A', '<NA>', '\N'"
+import pandas as pd
+
+from streamkit.tables.kinds import Kind
 
 
 @dataclass
@@ -20,16 +21,33 @@ class Provenance:
     notes: list[str] = field(default_factory=list)
     defaults: dict[str, Any] = field(default_factory=dict)
     """What this source gives the settings that the user has left open."""
+    gaps: list[str] = field(default_factory=list)
+    """What the tables of entities and labels lack."""
 
     def setting(self, name: str, given: Any) -> Any:
         return self.defaults.get(name) if given is None else given
 
 
 @dataclass
+class Attributes:
+    """What is known of each entity, or of each label. Both frames are indexed by the id."""
+
+    origin: str
+    features: pd.DataFrame
+    """Numbers and dates as floats, and categories as text."""
+    kinds: dict[str, Kind]
+    special: pd.Series | None = None
+    """An entity's end, or a label's name."""
+    is_catalogue: bool = False
+    """Whether a label that is listed counts though it has no row."""
+
+
+@dataclass
 class PlainTable:
     """`query` gives a numeric `time`, and as text an `entity`, a `label`, and optionally a `group` and a `split`.
 
-    Any cell may be NULL, and a label may be a list of labels.
+    Any cell may be NULL, and a label may be a list of labels. It may also give an `amount`, a `measured` value of
+    the label, and the `features` as `feature0` and so on.
     """
 
     query: str
@@ -37,3 +55,10 @@ class PlainTable:
     provenance: Provenance
     groups: dict[str, str] = field(default_factory=dict)
     """Where a row has a label of each of several groups: the columns that stand for `label`, and their groups."""
+    features: dict[str, Kind] = field(default_factory=dict)
+    of_entities: Attributes | None = None
+    of_labels: Attributes | None = None
+    amount_of: str | None = None
+    """The one column of `groups` that the amount speaks of, if not all."""
+    is_users_own: bool = False
+    """Whether the settings that name further columns have been applied."""

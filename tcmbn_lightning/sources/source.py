@@ -1,16 +1,19 @@
 """What a reader is told, and what a named data set adds to the readers of any table."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from streamkit.errors import UserError, require
 from streamkit.storage.files import data_folder
 from streamkit.tables.formats import Frame
+from streamkit.tables.kinds import Kind
 from streamkit.tables.read import column_names
+from streamkit.tables.where import Where
 from tcmbn_lightning.sources.plain_table import PlainTable
 from tcmbn_lightning.sources.simulator import Shape
 
@@ -34,8 +37,50 @@ class Reading:
     horizon: float | str | None
     as_of: float | str | None
     shared_clock: bool | None
+    where: str | None
+    amount: str | None
+    features: list[str] | None
+    entity_table: str | Frame | None = field(repr=False)
+    entity_features: list[str] | None
+    until: str | None
+    label_table: str | Frame | None = field(repr=False)
+    label_features: list[str] | None
+    label_name: str | None
+    targets: list[str] | None
+    kinds: dict[str, str] | None
+    attributes: bool
     frame: Frame | None = field(default=None, repr=False)
     """In place of a path."""
+
+    def checked(self) -> Reading:
+        """A label table of "" is one that only a checkpoint still knows."""
+        if self.where:
+            Where(self.where)
+        for name, kind in (self.kinds or {}).items():
+            require(kind in Kind.__args__, f"--data.kinds for {name!r}", kind, "number, category or date")  # type: ignore[attr-defined]
+        if self.entity_table is not None and not (self.entity_features or self.until):
+            raise UserError("Name the entity_table's columns to use, as --data.entity_features or --data.until.")
+        if isinstance(self.label_table, str) and not self.label_table:
+            return replace(self, label_table=None, label_features=[], label_name="")
+        if self.label_table is not None and not (self.label_features or self.label_name):
+            raise UserError("Name the label_table's columns to use, as --data.label_features or --data.label_name.")
+        return self
+
+    def with_own(self, kinds: Mapping[str, str] | None = None, **own: Any) -> Reading:
+        """With what a data set brings, for the settings that the user has left open."""
+        own = {name: value for name, value in own.items() if self.attributes and getattr(self, name) is None}
+        return replace(self, **own, kinds={**(kinds or {}), **(self.kinds or {})})
+
+    @property
+    def event_columns(self) -> list[str]:
+        """Those that the events' own table must have beside who, when and what."""
+        of_labels = [] if self.label_table is not None else [*(self.label_features or []), self.label_name]
+        filtered = Where(self.where).columns if self.where else []
+        return list(filter(None, [self.amount, *(self.features or []), *of_labels, *filtered]))
+
+    @property
+    def tables(self) -> list[str | Frame]:
+        return [table for table in (self.entity_table, self.label_table) if table is not None]
 
     @property
     def is_given(self) -> bool:

@@ -5,13 +5,15 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from streamkit.tables.find import common_path, files_called, needed_file, one_file
-from streamkit.tables.read import first_row, read_table
+from streamkit.tables.read import first_row, has_columns, read_table
 from streamkit.tables.times import DAYS, parse_times
+from tcmbn_lightning.sources.attributes import read_entities
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 from tcmbn_lightning.sources.simulator import Shape
 from tcmbn_lightning.sources.source import Reading, Source
 
 SHAPE = Shape(2500, 43, 300.0, {"condition": 130, "medication": 102}, one_of_each_group=False)
+IDS, PATIENTS = ["id", "patient"], ["birthdate", "gender", "race"]
 
 
 def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTable | None:
@@ -34,7 +36,13 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     (patients,) = first_row(db, "SELECT count(DISTINCT entity) FROM records")
     provenance = Provenance(f"synthea-{patients}-patients", str(common_path(list(paths.values()))))
     provenance.notes.append("Synthea's patients are simulated.")
-    return PlainTable(query, DAYS, provenance)
+    provenance.defaults["entity_ids"], table = IDS, PlainTable(query, DAYS, provenance)
+    if (file := one_file(files, "patients")) and reading.entity_table is None and has_columns(db, file, PATIENTS[:1]):
+        found = [name for name in PATIENTS if has_columns(db, file, [name])]
+        reading = reading.with_own(entity_features=found, until="deathdate" * has_columns(db, file, ["deathdate"]))
+        if reading.entity_features or reading.until:
+            table.of_entities = read_entities(db, file, IDS, reading, table)
+    return table
 
 
 def _records(db: DuckDBPyConnection, reading: Reading, path: Path, group: str, encounter: str) -> str:

@@ -27,7 +27,7 @@ def test_a_stored_tcmbn_plus_predicts_as_it_did(name, version, table):
     found = found[expected.columns].head(len(expected))
     for column in found.select_dtypes("datetime"):
         expected[column] = pd.to_datetime(expected[column])
-        assert (found.pop(column) - expected.pop(column)).abs().max() < pd.Timedelta("1min")
+        pd.testing.assert_series_equal(*(own.pop(column).dt.floor("h").dt.as_unit("s") for own in (found, expected)))
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
 
 

@@ -1,0 +1,130 @@
+"""A filter on rows, such as `units > 0 and store != 'test'`.
+
+Checkpoints store it, so its text is never run: it is parsed, and only its comparisons are written out as SQL.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from duckdb import ConstantExpression, DuckDBPyConnection
+
+from streamkit.errors import UserError
+from streamkit.tables.kinds import Kind, kind_in, typed
+from streamkit.tables.read import MISSING, NO_LABEL, TextTable, first_row, quoted, tidied
+from streamkit.tables.times import DAYS, read_time
+
+LONGEST = 10_000
+OPERATORS: dict[type, str] = {ast.Eq: "=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
+SPELLINGS = {"=": "==", "<>": "!=", "null": "None", "none": "None", "true": "True", "false": "False"}
+SPELLINGS |= {word: word for word in ("and", "or", "not", "in", "is")}
+TOKENS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]+`|[<>=!]+|\d[\d.]*(?:[eE][-+]?\d+)?|[^\W\d][\w.]*""")
+RULES = (
+    "It may compare columns with each other or with values by ==, !=, <, <=, >, >=, in and is null, joined by and, or "
+    "and not, as in \"units > 0 and store != 'test'\". Text goes in quotes, and a name with spaces in `backticks`."
+)
+
+
+class Where:
+    def __init__(self, text: str) -> None:
+        self._text, self.columns = text, list[str]()
+        try:
+            self._tree = ast.parse(TOKENS.sub(self._as_python, text).strip() * (len(text) <= LONGEST), mode="eval").body
+            list(self._comparisons(self._tree))
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise UserError(f"--data.where {text[:200]!r} is no filter.\n{RULES}") from error
+
+    def apply(self, db: DuckDBPyConnection, table: TextTable, time_format: str | None) -> int:
+        """Delete the other rows, and count them. An empty cell equals nothing, and is neither less nor more."""
+
+        def condition(node: ast.expr) -> str:
+            match node:
+                case ast.BoolOp(operator, parts):
+                    return f"({f' {type(operator).__name__} '.join(map(condition, parts))})"
+                case ast.UnaryOp(_, part):
+                    return f"(NOT {condition(part)})"
+            return f"({' AND '.join(self._sql(db, table, *own, time_format) for own in self._comparisons(node))})"
+
+        kept = condition(self._tree)
+        (dropped,) = db.execute(f"DELETE FROM {table} AS rows WHERE NOT {kept}").fetchall()[0]
+        if dropped and not first_row(db, f"FROM {table}"):
+            raise UserError(f"--data.where {self._text!r} keeps none of the {dropped:,} rows of {table.origin}.")
+        return dropped
+
+    def _as_python(self, token: re.Match) -> str:
+        word = token[0]
+        if word[0] in "'\"":
+            return repr(word[1:-1])
+        if word.lower() in SPELLINGS or not (word[0] in "`_" or word[0].isalpha()):
+            return SPELLINGS.get(word.lower(), word)
+        self.columns.append(word.strip("`"))
+        return f"_{len(self.columns) - 1}"
+
+    def _comparisons(self, node: ast.expr) -> Iterator[tuple[ast.expr, type, ast.expr]]:
+        """Raises a ValueError at anything else."""
+        match node:
+            case ast.BoolOp(_, parts):
+                for part in parts:
+                    yield from self._comparisons(part)
+            case ast.UnaryOp(ast.Not(), part):
+                yield from self._comparisons(part)
+            case ast.Compare(first, operators, others):
+                for operator, (left, right) in zip(map(type, operators), pairwise([first, *others]), strict=True):
+                    plain, values = OPPOSITES.get(operator, operator), _values(left) + _values(right)
+                    is_column = [isinstance(side, ast.Name) for side in (left, right)]
+                    one_value = len(values) <= 1 and any(is_column)
+                    fits: dict[type, bool] = {ast.In: is_column == [True, False], ast.Is: is_column[0] and one_value}
+                    if not fits.get(plain, one_value) or (None in values and plain not in (ast.Eq, ast.Is)):
+                        raise ValueError(operator)
+                    yield left, operator, right
+            case _:
+                raise ValueError(node)
+
+    def _sql(
+        self,
+        db: DuckDBPyConnection,
+        table: TextTable,
+        left: ast.expr,
+        operator: type,
+        right: ast.expr,
+        time_format: str | None,
+    ) -> str:
+        plain, values = OPPOSITES.get(operator, operator), _values(left) + _values(right)
+        names = {side: self.columns[int(side.id[1:])] for side in (left, right) if isinstance(side, ast.Name)}
+        column, orders = next(iter(names.values())), plain in OPERATORS and plain is not ast.Eq
+        text, kinds = f"rows.{quoted(column)}", {kind_in(db, table, name) for name in names.values()}
+        kind: Kind = kinds.pop() if len(kinds) == 1 else "category"
+        if values == [None]:
+            test = f"{text} IS NULL OR {text} IN ({MISSING}, {NO_LABEL})"
+        else:
+            if values and all(isinstance(value, bool) for value in values):
+                spelled = [f"try_cast({text} AS BOOLEAN)"], list(map(str, values))
+            elif values and not any(isinstance(value, str) for value in values):
+                is_code = kind != "number" and not orders
+                cell = f"try_cast({text} AS DOUBLE)" if is_code else typed(db, table, column, "number", None).cell
+                spelled = [cell], [f"'{value!r}'::DOUBLE" for value in values]
+            elif kind == "date":
+                moments = (read_time(f"In --data.where, {column!r}", value, DAYS, time_format) for value in values)
+                cells = [f"round({typed(db, table, name, kind, time_format).cell}, 8)" for name in names.values()]
+                spelled = cells, [f"round('{moment!r}'::DOUBLE, 8)" for moment in moments]
+            elif kind == "number" and (orders or not values):
+                cells = [typed(db, table, name, kind, None).cell for name in names.values()]
+                spelled = cells, [f"try_cast({ConstantExpression(value)} AS DOUBLE)" for value in values]
+            else:
+                cells = [f"rows.{quoted(name)}" for name in names.values()]
+                spelled = cells, [tidied(str(ConstantExpression(str(value)))) for value in values]
+            first, *others = [*spelled[0], *spelled[1]][:: 1 if left in names else -1]
+            test = f"{first} {OPERATORS.get(plain, 'IN')} ({', '.join(others) or 'NULL'})"
+        return f"{'NOT ' * (plain is not operator)}coalesce({test}, false)"
+
+
+def _values(node: ast.expr) -> list[str | float | None]:
+    """None of a column."""
+    if isinstance(node, ast.Name):
+        return []
+    values = list(map(ast.literal_eval, node.elts if isinstance(node, ast.List | ast.Tuple) else [node]))
+    if not values or not all(isinstance(value, str | int | float | None) for value in values):
+        raise ValueError(values)
+    return values

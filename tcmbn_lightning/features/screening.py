@@ -1,0 +1,95 @@
+"""Leaves out the features that show no link with what comes. With few entities, a network would learn their noise.
+
+The test is of each slot's covariance with each outcome. Chance is what flipping whole entities' signs gives.
+"""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from streamkit.arrays import Flags, Floats32, Indices
+from streamkit.tables.splits import Split
+from tcmbn_lightning.data.dataset import Dataset
+from tcmbn_lightning.data.examples import Examples
+from tcmbn_lightning.data.schema import Vocabulary
+from tcmbn_lightning.features.batches import Batches
+from tcmbn_lightning.features.described import LATEST, NOW, USUAL
+
+MOST_EXAMPLES, MOST_LABELS, MOST_SLOTS = 20_000, 64, 64
+FEWEST_GROUPS, MOST_GROUPS, FLIPS = 30, 512, 500
+# The chance that a feature of pure noise is kept, on each of two statistics.
+LEVEL, TINY = 0.005, 1e-6
+# With so many entities for each slot noise does no harm, and a feature may matter only together with others.
+ENTITIES_A_SLOT = 200
+
+
+def screened(dataset: Dataset) -> Dataset:
+    if not (inputs := dataset.schema.inputs) or not inputs.columns:
+        return dataset
+    examples = dataset.examples(Split.TRAIN)
+    if not examples.size or len(np.unique(examples.entities)) >= ENTITIES_A_SLOT * (inputs.of_entities.slots + inputs.of_events.slots):
+        return dataset
+    examples = examples.take(np.sort(np.random.default_rng(0).permutation(examples.size)[:MOST_EXAMPLES]))
+    own = inputs.of_events.of_features([name for name in inputs.of_events.features if f"event.{name}" in inputs.columns])
+    tested = replace(inputs, of_events=own)
+    of_entities, of_events, outcomes = _sample(replace(dataset, schema=replace(dataset.schema, inputs=tested)), examples)
+    groups, idle = _groups(examples.entities), set[tuple[str, str]]()
+    for role, vocabulary, slots in (("entity", inputs.of_entities, of_entities), ("event", own, of_events)):
+        for number, feature in enumerate(vocabulary.features):
+            cells = slots[..., np.array(vocabulary.slot_features) == number].reshape(len(slots), -1)
+            if f"{role}.{feature}" in inputs.columns and not is_linked(cells, outcomes, groups):
+                idle.add((role, feature))
+    of_entities, of_events = (
+        vocabulary.of_features([name for name in vocabulary.features if (role, name) not in idle])
+        for role, vocabulary in (("entity", inputs.of_entities), ("event", inputs.of_events))
+    )
+    return replace(dataset, schema=replace(dataset.schema, inputs=replace(inputs, of_entities=of_entities, of_events=of_events)))
+
+
+def is_linked(cells: Floats32, outcomes: Floats32, groups: Indices) -> bool:
+    """Whether any column goes with any outcome, by the sum of the squared scores or by the largest."""
+    cells = cells[:, np.argsort(-cells.var(0), kind="stable")[:MOST_SLOTS]]
+    cells, order = cells - cells.mean(0), np.argsort(groups, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    sums = np.stack([cells[own].T @ outcomes[own] for own in parts])
+    # A slot without any case of a rare label seems to have no spread, so each gets at least its outcome's usual one.
+    spreads, sizes = np.linalg.norm(sums, axis=0), cells.std(0)[:, None]
+    usual = sizes * np.linalg.norm(spreads, axis=0) / (np.linalg.norm(sizes) + TINY)
+    sums = (sums / (np.maximum(spreads, usual) + TINY)).reshape(len(parts), -1)
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (FLIPS, len(sums)))
+    signs[0] = 1
+    squares = np.square(signs @ sums)
+    return any((own >= own[0]).mean() <= LEVEL for own in (squares.sum(1), squares.max(1)))
+
+
+def _groups(entities: Indices) -> Indices:
+    """Sets of examples that are about independent: of whole entities or, where those are few, runs of time."""
+    owners = np.unique(entities, return_inverse=True)[1]
+    return owners % MOST_GROUPS if owners.max() >= FEWEST_GROUPS else np.arange(len(owners)) * 4 * FEWEST_GROUPS // len(owners)
+
+
+def _sample(dataset: Dataset, examples: Examples) -> tuple[Floats32, Floats32, Floats32]:
+    """The slots of entities and of events, and the outcomes beyond what simple habits explain."""
+    events, schema = dataset.events, replace(dataset.schema, features=("counts", "habits"))
+    common, parts = np.argsort(-np.array(schema.rates), kind="stable")[:MOST_LABELS], []
+    for own, batch in Batches(events, examples, schema, len(events.times) + 2).in_order():
+        assert batch.described
+        held, counts = batch.targets.numpy(), batch.counts.labels.dense().numpy()
+        shares, came = counts[:, common] / batch.counts.events.numpy()[:, None], own.until > own.latest
+        sizes, gaps = held.sum(1), np.log1p(batch.gaps.numpy().clip(0) / schema.training_gap)
+        whole = [np.log1p(sizes), (held * (counts > 0)).sum(1) / sizes.clip(1), gaps * (not schema.horizon)]
+        if batch.amounts and schema.inputs:
+            known, sums = batch.amounts
+            ratios = np.nan_to_num(sums.numpy() / np.array(schema.inputs.amounts)[known.labels.numpy()])
+            whole.append(np.log1p(np.bincount(known.rows, ratios, own.size) / np.bincount(known.rows, known.values, own.size).clip(1)))
+        slots = batch.described.of_entities.numpy(), batch.described.of_events.numpy()[:, [NOW, USUAL]]
+        parts.append((*slots, batch.habits.of_entities.numpy(), came, np.column_stack(whole), held[:, common], shares))
+    of_entities, of_events, habits, came, whole, held, shares = map(np.concatenate, zip(*parts, strict=True))
+    habits, outcomes = np.column_stack([habits, np.ones(len(came))]), np.zeros((len(came), whole.shape[1] + len(common)))
+    outcomes[came] = _unexplained(np.column_stack([whole, held])[came], np.column_stack([habits, shares])[came])
+    return of_entities, of_events, np.column_stack([outcomes, _unexplained(came[:, None], habits)]).astype(np.float32)
+
+
+def _unexplained(outcomes: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return outcomes - by @ np.linalg.solve(by.T @ by + np.eye(by.shape[1]), by.T @ outcomes)
