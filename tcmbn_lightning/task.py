@@ -21,6 +21,7 @@ from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import check_time_unit
 from tcmbn_lightning.data.histories import Histories
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.vocabulary import input_lines
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.datamodules.training_record import TrainingRecord
 from tcmbn_lightning.evaluation.causality import Causality
@@ -76,6 +77,13 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         if model.has_graph and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
             callbacks.append(LabelGraphs())
         return [*callbacks, *averaging]
+
+    def remarks(self) -> list[str]:
+        inputs = (self.model.built_for or self.data.schema).inputs
+        if self.model.reads_inputs:
+            return input_lines(inputs, self.data.log, self.data.schema.labels) if inputs else []
+        unread = f"{type(self.model).__name__} reads only times and labels: features and amounts need TCMBNPlus"
+        return [unread] * bool(self.data.reading.names_inputs)
 
     def preview(self, checkpoint: dict[str, Any], stage: str) -> None:
         self.restore(checkpoint, stage)

@@ -155,7 +155,7 @@ class Pipeline:
             write_archive(path, read_checkpoint(path) | results)
 
     def _description(self) -> list[str]:
-        return [*self.data.describe(), *(f"  {note}" for note in self.task.notes)]
+        return [*self.data.describe(), *(f"  {note}" for note in self.task.remarks())]
 
     def _validate_best(self) -> None:
         trainer, checkpoints = self.trainer, self.checkpoints

@@ -109,7 +109,6 @@ class Task[Model: StreamModel, Data: StreamData](ABC):
     def __init__(self, model: Model) -> None:
         self.model = model
         self.notes: list[str] = []
-        """What is said of the data beside its own description."""
         self._earlier_paths: Sequence[str] = ()
 
     @property
@@ -138,6 +137,10 @@ class Task[Model: StreamModel, Data: StreamData](ABC):
     def restore(self, checkpoint: dict[str, Any], stage: str | None) -> None:
         """All but the weights, which Lightning loads next. Without a stage there is no trainer and no data."""
         self._earlier_paths = trained_paths(checkpoint)
+
+    def remarks(self) -> list[str]:
+        """What is said of the data beside its own description."""
+        return self.notes
 
     def idle_settings(self) -> dict[str, str]:
         """The model's settings that change nothing on this data, and why."""

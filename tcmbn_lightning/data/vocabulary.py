@@ -23,7 +23,7 @@ from tcmbn_lightning.sources.plain_table import Attributes
 FEWEST_ENTITIES, FEWEST_LABELS = 5, 2
 # For one feature, the most frequent.
 MOST_OF_ENTITIES, MOST_OF_EVENTS, MOST_OF_LABELS = 100, 1000, 2000
-KNOTS, VALUE_KNOTS, CASES_A_KNOT = 10, 4, 10
+AGE_KNOTS, KNOTS, VALUE_KNOTS, CASES_A_KNOT = 20, 10, 4, 10
 MOST_FACTS, MOST_SLOTS = 2**20, 2**14
 WORDS = "the name's words"
 
@@ -80,10 +80,8 @@ def unlisted(table: Attributes | None, labels: list[str]) -> list[str]:
     )
 
 
-def input_lines(schema: Schema, log: EventLog) -> list[str]:
+def input_lines(inputs: Inputs, log: EventLog, labels: list[str]) -> list[str]:
     """For the console."""
-    if not (inputs := schema.inputs):
-        return []
     lines, settled = [], log.provenance.defaults.get("kinds", {})
     for role, own in ROLES.items():
         kinds = {name: settled.get(f"{role}.{name}") for name in getattr(inputs, own).features}
@@ -94,9 +92,9 @@ def input_lines(schema: Schema, log: EventLog) -> list[str]:
         lines.append(f"not used, since training shows no link with what comes: {', '.join(unused)}")
     if ends := np.isfinite(log.events.ends).sum():
         lines.append(f"{ends:,} entities have an end")
-    if others := unlisted(log.of_labels, schema.labels):
+    if others := unlisted(log.of_labels, labels):
         lines.append(f"{len(others):,} labels of {log.of_labels and log.of_labels.origin} are not predicted")
-    return lines + log.provenance.gaps
+    return lines
 
 
 def term_numbers(facts: Facts, vocabulary: Vocabulary, hidden: str | None = None) -> Indices:
@@ -126,15 +124,17 @@ def _chosen(facts: Facts, rows: Indices, moments: Floats, fewest: int, most: int
     kept = sorted((order[key[0]], key, term) for (_, key, term), rank in zip(common, ranks, strict=True) if rank < most)
     values, names = by_term.obj.value.to_numpy(), [facts.names[term] for *_, term in kept]
     knots = [
-        [1.0] if name.kind == "category" else _knots(values[values_of[term]], owners[term], bool(name.category))
+        [1.0] if name.kind == "category" else _knots(values[values_of[term]], owners[term], name)
         for name, (*_, term) in zip(names, kept, strict=True)
     ]
     return Vocabulary(list(map(tuple, names)), knots)
 
 
-def _knots(values: Floats, owners: int, is_of_label: bool) -> list[float]:
+def _knots(values: Floats, owners: int, term: Term) -> list[float]:
     """Quantiles, rounded so that none is one entity's own value."""
-    count = min(VALUE_KNOTS if is_of_label else KNOTS, 2 + len(values) // CASES_A_KNOT)
+    count = min(
+        AGE_KNOTS if term.kind == "date" else VALUE_KNOTS if term.category else KNOTS, 2 + len(values) // CASES_A_KNOT
+    )
     tail = max(0.02, min(1 / owners, 0.1))
     knots = np.unique(np.quantile(values, np.linspace(tail, 1 - tail, count), method="nearest"))
     if len(knots) == 1:

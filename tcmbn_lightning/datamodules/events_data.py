@@ -29,10 +29,9 @@ from tcmbn_lightning.data.histories import Histories, to_predict_from
 from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.vocabulary import input_lines
 from tcmbn_lightning.features.batches import Batches, Windows
-from tcmbn_lightning.features.screening import screened
 from tcmbn_lightning.features.loader import Loader
+from tcmbn_lightning.features.screening import screened
 from tcmbn_lightning.sources.resolution import read_resolution
 from tcmbn_lightning.sources.source import Reading, Source
 
@@ -224,8 +223,10 @@ class EventsData(StreamData):
             self._batches[split] = self.batches_of(examples, split, *more)
         return self._batches[split]
 
-    def batches_of(self, examples: Examples, split: Split, *more_features: str) -> Batches:
-        schema = replace(self.schema, features=(*self.schema.features, *more_features))
+    def batches_of(
+        self, examples: Examples, split: Split, *more_features: str, schema: Schema | None = None
+    ) -> Batches:
+        schema = replace(schema or self.schema, features=(*self.schema.features, *more_features))
         moments = self.dataset.moments(split) if schema.horizon else None
         return Batches(self.events, examples, schema, self.window, moments, self.events.period(split))
 
@@ -292,7 +293,7 @@ class EventsData(StreamData):
             lines.append(f"{long:,} sequences of over {self.window:,} events {how}")
         if self.schema.q:
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
-        lines += [*input_lines(self.schema, self.log), *left_out_lines(dataset.left_out)]
+        lines += [*dataset.provenance.gaps, *left_out_lines(dataset.left_out)]
         if dataset.not_scored:
             lines.append(f"not scored: {dataset.not_scored:,} events that the model was trained or chosen on")
         origin, notes = dataset.provenance.origin, dataset.provenance.notes

@@ -1,26 +1,27 @@
 """The model beside the simple rivals, on the same examples: a whole split, or a sample of a large one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from streamkit.arrays import Floats, Indices
+from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.report.resampling import FEWEST_UNITS
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.evaluation.metrics import label_scores, log_losses
-from tcmbn_lightning.evaluation.rivals import RIVALS, Forecast, rival_forecasts
+from tcmbn_lightning.evaluation.rivals import RIVALS, Forecast, came_and_before, rival_forecasts
 from tcmbn_lightning.features.batches import windows_of
-from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.models.base import EventModel, expected_amounts
 
-MOST_CELLS, FEWEST_EXAMPLES, RANK = 2**21, 1000, 10
-MODEL = "model"
+MOST_CELLS, FEWEST_EXAMPLES, RANK, MOST_FEATURES = 2**21, 1000, 10, 50
+MODEL, CAME, AS_BEFORE = "model", "came", "as_before"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Comparison:
     entities: Indices
     share: float
     """Of the split's examples."""
+    amounts: dict[str, Floats32] = field(default_factory=dict)
+    """[examples, labels]: what came, what the model expected, and what came the time before."""
+    without: dict[tuple[str, str], Forecast] = field(default_factory=dict)
+    """The model's, where each feature is a gap."""
 
     @property
     def suggestions(self) -> int:
@@ -54,12 +59,40 @@ class Comparison:
             scores[name] |= {} if own.active is None else {"active_auc": _auc(own.active[:, None], self.came[:, None])}
         return scores
 
+    @cached_property
+    def amount_errors(self) -> dict[str, dict[str, float]]:
+        """The RMSE of the sums for each label, and for each example."""
+        errors = {
+            name: np.nan_to_num(own - self.amounts[CAME]).astype(float)
+            for name, own in self.amounts.items()
+            if name != CAME
+        }
+        return {
+            name: {
+                f"amount_rmse_by_{by}": math.sqrt(np.square(own.sum(axis)).mean())
+                for axis, by in enumerate(("label", "entity"))
+            }
+            for name, own in errors.items()
+        }
+
+    def losses_without(self, feature: tuple[str, str]) -> dict[str, Floats]:
+        """How much each example's log losses rise."""
+        own, whole = self.without[feature], self.terms[MODEL]
+        losses = {"log_loss": log_losses(own.labels, self.targets).sum(1)}
+        losses |= {} if own.active is None else {"active_log_loss": log_losses(own.active, self.came)}
+        return {name: found.double().numpy() - whole[name] for name, found in losses.items()}
+
     def best_rival(self, score: str) -> str:
         sign = -1 if "loss" in score else 1
         return max(RIVALS, key=lambda name: sign * self.scores[name][score])
 
     def figures(self) -> dict[str, float]:
         figures = {f"{name}/{score}": own for name, scores in self.scores.items() for score, own in scores.items()}
+        figures |= {
+            f"{name}/{score}": own for name, scores in self.amount_errors.items() for score, own in scores.items()
+        }
+        for feature in self.without:
+            figures[f"gain_from/{'.'.join(feature)}"] = float(self.losses_without(feature)["log_loss"].mean())
         figures |= {"examples": len(self.entities), "suggestions": self.suggestions}
         return {f"compared/{name}": own for name, own in figures.items()}
 
@@ -85,21 +118,37 @@ class Comparison:
 @torch.no_grad()
 def compare(model: EventModel, data: EventsData, split: Split) -> Comparison:
     whole = data.batches(split).examples
-    examples, parts = _sample(data, whole), []
+    examples, parts, amounts = _sample(data, whole), [], []
     # The rivals have the trends, whether or not the model reads them.
     batches = data.batches_of(examples, split, "counts", "trends")
     with threadpool_limits(1):
         for own, batch in batches.in_order():
             outputs = model.eval().validation_step(batch.to(model.device), 0)
-            ours = Forecast(
-                outputs["probabilities"].float().cpu(), outputs["activity"] and outputs["activity"].active.cpu()
-            )
+            if (expected := expected_amounts(outputs)) is not None:
+                amounts.append((*came_and_before(batches, own), expected.numpy(force=True)))
             facts = batch.targets > 0, batch.counts.labels.dense() == 0, torch.from_numpy(own.until > own.latest)
-            parts.append(({MODEL: ours, **rival_forecasts(batches, own, batch)}, *facts))
+            parts.append(({MODEL: _forecast(outputs), **rival_forecasts(batches, own, batch)}, *facts))
         found, *facts_by_chunk = zip(*parts, strict=True)
         forecasts = {name: _joined([own[name] for own in found]) for name in found[0]}
         targets, new, came = map(torch.cat, facts_by_chunk)
-        return Comparison(forecasts, targets, new, came, examples.entities, examples.size / whole.size)
+        sums = dict(zip((CAME, AS_BEFORE, MODEL), map(np.concatenate, zip(*amounts, strict=True)), strict=False))
+        inputs = model.schema.inputs
+        without = {
+            own: _without(model, data, examples, split, own)
+            for own in (inputs.named() if inputs else [])[:MOST_FEATURES]
+        }
+        return Comparison(forecasts, targets, new, came, examples.entities, examples.size / whole.size, sums, without)
+
+
+def _forecast(outputs: dict[str, Any]) -> Forecast:
+    return Forecast(outputs["probabilities"].float().cpu(), outputs["activity"] and outputs["activity"].active.cpu())
+
+
+def _without(model: Any, data: EventsData, examples: Examples, split: Split, feature: tuple[str, str]) -> Forecast:
+    schema = replace(model.schema, inputs=replace(model.schema.inputs, hidden=feature))
+    model = model.rebuilt_for(schema) if feature[0] == "label" else model
+    batches = data.batches_of(examples, split, schema=schema)
+    return _joined([_forecast(model.validation_step(batch.to(model.device), 0)) for _, batch in batches.in_order()])
 
 
 def _sample(data: EventsData, examples: Examples) -> Examples:

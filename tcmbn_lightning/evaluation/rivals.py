@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamkit.arrays import Floats32
 from streamkit.tables.moments import edge
 from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.features.batch import Batch, Counts
@@ -55,6 +56,15 @@ def rival_forecasts(batches: Batches, examples: Examples, batch: Batch) -> dict[
     recent = _poisson(batch, weighted_count(lately[0], lately[1], _with_events(counts)), exposure)
     common = trends.bestsellers[trends.moments]
     return dict(zip(RIVALS, (own_rate(batch), recent, Forecast(common[:, :-1], common[:, -1])), strict=True))
+
+
+def came_and_before(batches: Batches, examples: Examples) -> list[Floats32]:
+    """[examples, labels]: the amounts that came, and those of the horizon before or of the latest event."""
+    events, schema, firsts = batches.events, batches.schema, examples.latest
+    if schema.horizon and schema.clock:
+        firsts = events.first_since(edge(examples.as_of - schema.horizon, schema.clock.tick), examples.entities)
+    runs = (examples.latest + 1, examples.until), (firsts, examples.latest)
+    return [events.label_amounts(*run, len(schema.labels))[1].toarray() for run in runs]
 
 
 def _with_events(counts: Counts) -> Tensor:

@@ -10,6 +10,7 @@ from lightning import Callback, Trainer
 from streamkit.runs.run_folder import RunFolder
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.events import Events
+from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.evaluation.metrics import LabelScores, NextEventScores
 from tcmbn_lightning.evaluation.rivals import own_rate
 from tcmbn_lightning.features.batch import Batch
@@ -88,10 +89,10 @@ def _drain(metric: NextEventScores) -> LabelScores:
 
 
 def _label_rows(model: EventModel, scores: LabelScores, baseline: LabelScores) -> list[dict[str, object]]:
-    columns = scores.by_label(model.threshold)
+    columns, names = scores.by_label(model.threshold), model.schema.names
     columns |= {"baseline_auc": baseline.auc, "baseline_f1": baseline.by_label(model.baseline_threshold)["f1"]}
     return [
-        {"label": label, "group": group, "support": int(scores.support[m])}
+        {"label": label, **({"name": names[m]} if names else {}), "group": group, "support": int(scores.support[m])}
         | {name: None if np.isnan(values[m]) else round(float(values[m]), 6) for name, values in columns.items()}
         for m, (label, group) in enumerate(zip(model.schema.labels, model.schema.groups, strict=True))
     ]
@@ -131,22 +132,24 @@ class GapScoring(Callback):
         name, fitting = split.name.lower(), trainer.state.fn == "fit"
         figures = {f"{name}/{score}": sums[n] / count for n, score in enumerate(SCORES[:1] if fitting else SCORES)}
         if not fitting:
-            events = trainer.datamodule.events  # type: ignore[attr-defined]
-            errors = baseline_errors(events, split, model.schema.training_gap, bool(model.schema.clock))
+            data = trainer.datamodule  # type: ignore[attr-defined]
+            period = data.events.period(split) if model.schema.clock else None
+            errors = baseline_errors(data.events, data.batches(split).examples, model.schema.training_gap, period)
             figures |= {BASELINE_PREFIX[name] + score: error for score, error in errors.items()}
         model.log_dict(figures, sync_dist=True, reduce_fx="max")
 
 
-def baseline_errors(events: Events, split: Split, median_gap: float, within_period: bool = False) -> dict[str, float]:
+def baseline_errors(
+    events: Events, examples: Examples, median_gap: float, period: tuple[float, float] | None = None
+) -> dict[str, float]:
     """Of the entity's own median gap so far, and of the median gap in training, which also serves before it has any."""
-    events = events.of_sequences(np.flatnonzero(np.add.reduceat(events.splits == split, events.starts[:-1])))
-    sequences = np.arange(len(events.entities)).repeat(events.lengths)
-    gaps, predicted = pd.Series(events.times).groupby(sequences).diff(), events.predicted(split)
-    personal = gaps.groupby(sequences).expanding().median().fillna(median_gap).to_numpy()[predicted - 1]
-    truth, errors = gaps.to_numpy()[predicted], {}
+    scored, owners = np.unique(examples.entities, return_inverse=True)
+    own, truth = events.of_sequences(scored), events.times[examples.until] - examples.as_of
+    sequences = np.arange(len(scored)).repeat(own.lengths)
+    medians = pd.Series(own.times).groupby(sequences).diff().groupby(sequences).expanding().median().fillna(median_gap)
+    personal, errors = medians.to_numpy()[examples.latest - events.starts[examples.entities] + own.starts[owners]], {}
     for prefix, guess in (("", personal), ("global_", median_gap)):
-        if within_period:
-            guess = np.clip(guess, *(bound - events.times[predicted - 1] for bound in events.period(split)))
+        guess = np.clip(guess, *(bound - examples.as_of for bound in period)) if period else guess
         errors[f"{prefix}time_mae"] = float(np.abs(guess - truth).mean())
         errors[f"{prefix}time_log_error"] = float(np.abs(np.log(guess / truth)).mean())
     return errors

@@ -4,17 +4,15 @@ The test is of each slot's covariance with each outcome. Chance is what flipping
 """
 
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
-from streamkit.arrays import Flags, Floats32, Indices
+from streamkit.arrays import Floats32, Indices
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.data.examples import Examples
-from tcmbn_lightning.data.schema import Vocabulary
 from tcmbn_lightning.features.batches import Batches
-from tcmbn_lightning.features.described import LATEST, NOW, USUAL
+from tcmbn_lightning.features.described import NOW, USUAL
 
 MOST_EXAMPLES, MOST_LABELS, MOST_SLOTS = 20_000, 64, 64
 FEWEST_GROUPS, MOST_GROUPS, FLIPS = 30, 512, 500
@@ -28,23 +26,30 @@ def screened(dataset: Dataset) -> Dataset:
     if not (inputs := dataset.schema.inputs) or not inputs.columns:
         return dataset
     examples = dataset.examples(Split.TRAIN)
-    if not examples.size or len(np.unique(examples.entities)) >= ENTITIES_A_SLOT * (inputs.of_entities.slots + inputs.of_events.slots):
+    if not examples.size or len(np.unique(examples.entities)) >= ENTITIES_A_SLOT * (
+        inputs.of_entities.slots + inputs.of_events.slots
+    ):
         return dataset
     examples = examples.take(np.sort(np.random.default_rng(0).permutation(examples.size)[:MOST_EXAMPLES]))
-    own = inputs.of_events.of_features([name for name in inputs.of_events.features if f"event.{name}" in inputs.columns])
+    own = inputs.of_events.of_features(
+        [name for name in inputs.of_events.features if f"event.{name}" in inputs.columns]
+    )
     tested = replace(inputs, of_events=own)
-    of_entities, of_events, outcomes = _sample(replace(dataset, schema=replace(dataset.schema, inputs=tested)), examples)
+    of_entities, of_events, outcomes = _sample(
+        replace(dataset, schema=replace(dataset.schema, inputs=tested)), examples
+    )
     groups, idle = _groups(examples.entities), set[tuple[str, str]]()
     for role, vocabulary, slots in (("entity", inputs.of_entities, of_entities), ("event", own, of_events)):
         for number, feature in enumerate(vocabulary.features):
             cells = slots[..., np.array(vocabulary.slot_features) == number].reshape(len(slots), -1)
             if f"{role}.{feature}" in inputs.columns and not is_linked(cells, outcomes, groups):
                 idle.add((role, feature))
-    of_entities, of_events = (
+    entity_terms, event_terms = (
         vocabulary.of_features([name for name in vocabulary.features if (role, name) not in idle])
         for role, vocabulary in (("entity", inputs.of_entities), ("event", inputs.of_events))
     )
-    return replace(dataset, schema=replace(dataset.schema, inputs=replace(inputs, of_entities=of_entities, of_events=of_events)))
+    inputs = replace(inputs, of_entities=entity_terms, of_events=event_terms)
+    return replace(dataset, schema=replace(dataset.schema, inputs=inputs))
 
 
 def is_linked(cells: Floats32, outcomes: Floats32, groups: Indices) -> bool:
@@ -66,7 +71,11 @@ def is_linked(cells: Floats32, outcomes: Floats32, groups: Indices) -> bool:
 def _groups(entities: Indices) -> Indices:
     """Sets of examples that are about independent: of whole entities or, where those are few, runs of time."""
     owners = np.unique(entities, return_inverse=True)[1]
-    return owners % MOST_GROUPS if owners.max() >= FEWEST_GROUPS else np.arange(len(owners)) * 4 * FEWEST_GROUPS // len(owners)
+    return (
+        owners % MOST_GROUPS
+        if owners.max() >= FEWEST_GROUPS
+        else np.arange(len(owners)) * 4 * FEWEST_GROUPS // len(owners)
+    )
 
 
 def _sample(dataset: Dataset, examples: Examples) -> tuple[Floats32, Floats32, Floats32]:
@@ -82,12 +91,19 @@ def _sample(dataset: Dataset, examples: Examples) -> tuple[Floats32, Floats32, F
         if batch.amounts and schema.inputs:
             known, sums = batch.amounts
             ratios = np.nan_to_num(sums.numpy() / np.array(schema.inputs.amounts)[known.labels.numpy()])
-            whole.append(np.log1p(np.bincount(known.rows, ratios, own.size) / np.bincount(known.rows, known.values, own.size).clip(1)))
+            whole.append(
+                np.log1p(
+                    np.bincount(known.rows, ratios, own.size) / np.bincount(known.rows, known.values, own.size).clip(1)
+                )
+            )
         slots = batch.described.of_entities.numpy(), batch.described.of_events.numpy()[:, [NOW, USUAL]]
         parts.append((*slots, batch.habits.of_entities.numpy(), came, np.column_stack(whole), held[:, common], shares))
-    of_entities, of_events, habits, came, whole, held, shares = map(np.concatenate, zip(*parts, strict=True))
-    habits, outcomes = np.column_stack([habits, np.ones(len(came))]), np.zeros((len(came), whole.shape[1] + len(common)))
-    outcomes[came] = _unexplained(np.column_stack([whole, held])[came], np.column_stack([habits, shares])[came])
+    of_entities, of_events, habits, came, overall, held, shares = map(np.concatenate, zip(*parts, strict=True))
+    habits, outcomes = (
+        np.column_stack([habits, np.ones(len(came))]),
+        np.zeros((len(came), overall.shape[1] + len(common))),
+    )
+    outcomes[came] = _unexplained(np.column_stack([overall, held])[came], np.column_stack([habits, shares])[came])
     return of_entities, of_events, np.column_stack([outcomes, _unexplained(came[:, None], habits)]).astype(np.float32)
 
 

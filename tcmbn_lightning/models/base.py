@@ -40,6 +40,8 @@ class EventModel(StreamModel):
     """Such a model's scores are no likelihood, and it cannot forecast."""
     has_graph: ClassVar[bool] = True
     """Whether labels depend on each other, given the history."""
+    reads_inputs: ClassVar[bool] = False
+    """Whether it reads features and amounts."""
     averages_weights: ClassVar[bool] = False
     """Whether it predicts with a running average of its weights."""
     unused_settings: ClassVar[Mapping[str, str]] = {}
@@ -81,7 +83,7 @@ class EventModel(StreamModel):
             raise UserError(
                 f"{type(self).__name__} predicts next events only. For a horizon, add --config models/tcmbn_plus."
             )
-        schema = schema if "habits" in self.features else replace(schema, inputs=None)
+        schema = schema if self.reads_inputs else replace(schema, inputs=None)
         self.built_for, labels = replace(schema, features=self.features), len(schema.labels)
         self.encoder, self.head = self.networks(labels)
         groups = [(schema.members(group), q) for group, q in schema.q.items()]
@@ -153,3 +155,10 @@ class EventModel(StreamModel):
     def may_fuse(self) -> bool:
         """Under mixed precision, Lightning cannot clip a fused optimizer's gradients."""
         return not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
+
+
+def expected_amounts(outputs: dict[str, Any]) -> Tensor | None:
+    """[examples, labels], from a validation step's outputs. Epochs have no need of them, so they are found late."""
+    if (each := outputs["amounts"]()) is None:
+        return None
+    return outputs["probabilities"] * each * (outputs["activity"].repeats if outputs["activity"] else 1)

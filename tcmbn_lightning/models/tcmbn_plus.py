@@ -47,7 +47,7 @@ class TCMBNPlus(EventModel):
     """
 
     monitor, least_gain = "val/score", 2e-4
-    features, averages_weights = ("counts", "habits", "trends"), True
+    features, averages_weights, reads_inputs = ("counts", "habits", "trends"), True, True
     encoder: CountingEncoder
     head: TiltedHead | HorizonHead
 
@@ -84,7 +84,10 @@ class TCMBNPlus(EventModel):
     def rebuilt_for(self, schema: Schema) -> TCMBNPlus:
         """A copy for the same labels and perhaps more, whose own weights say nothing."""
         with torch.random.fork_rng([]):
-            copy, known = type(self)(**dict(self.hparams) | {"components": len(self.sets.logits)}), len(self.schema.labels)
+            copy, known = (
+                type(self)(**dict(self.hparams) | {"components": len(self.sets.logits)}),
+                len(self.schema.labels),
+            )
             copy.build(schema)
         weights = {name: torch.zeros_like(own) for name, own in copy.state_dict().items()}
         for name, own in self.state_dict().items():
@@ -173,10 +176,9 @@ class TCMBNPlus(EventModel):
         of_labels = of_labels | {*encoder.to_tilts.parameters()} if self.schema.clock else set()
         groups = []
 
-        if a := encoder.attributes:
-            if a.kinship:
-                strengths[a.kinship.to_kinds.weight] = 3
-                of_labels |= {a.kinship.to_pairs, *a.kinship.to_kinds.parameters()} if self.schema.clock else set()
+        if kinship := encoder.attributes and encoder.attributes.kinship:
+            strengths[kinship.to_kinds.weight] = 3
+            of_labels |= {kinship.to_pairs, *kinship.to_kinds.parameters()} if self.schema.clock else set()
         for strength, is_own in sorted({(strengths[part], part in of_labels) for part in strengths}):
             parts = [part for part in strengths if (strengths[part], part in of_labels) == (strength, is_own)]
             held_back = {"lr": rate * encoder.trust, "eps": RARE_GRADIENT / encoder.trust}

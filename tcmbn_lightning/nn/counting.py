@@ -76,7 +76,7 @@ class CountingEncoder(nn.Module):
         if schema.clock:
             self.pair_from_trends = nn.Linear(len(TREND_FEATURES), PAIR_WIDTH, bias=False)
             self.from_trends = nn.Parameter(torch.zeros(2, len(TREND_FEATURES[CHANGES])))
-        self.attributes = schema.inputs and AttributeEncoder(schema.inputs, schema.rates, width, PAIR_WIDTH)
+        self.attributes = AttributeEncoder(schema.inputs, schema.rates, width, PAIR_WIDTH) if schema.inputs else None
         with torch.no_grad():
             for name, part in (FIRST_GUESS_IN_HORIZON if has_horizon else FIRST_GUESS).items():
                 self.direct[of_pairs.index(name)] = part

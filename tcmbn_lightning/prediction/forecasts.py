@@ -16,7 +16,7 @@ from streamkit.tables.moments import shown_moment, shown_span
 from streamkit.tables.write import without_dictionaries, write_table
 from tcmbn_lightning.data.histories import Histories
 from tcmbn_lightning.evaluation.predicted_sets import predicted_sets
-from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.models.base import EventModel, expected_amounts
 from tcmbn_lightning.nn.gaps import QUANTILES
 from tcmbn_lightning.prediction.asking import Asking, to_the_second
 from tcmbn_lightning.prediction.reasons import reasons
@@ -82,9 +82,8 @@ def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator
         if outputs["activity"]:
             active, repeats = (part.numpy(force=True) for part in outputs["activity"])
             columns |= {"active_probability": active[rows], "expected_count": probabilities[cells] * repeats[cells]}
-        if (amounts := outputs["amounts"]()) is not None:
-            expected = columns.get("expected_count", columns["probability"]) * amounts.numpy(force=True)[cells]
-            columns["expected_amount"] = pa.array(expected, from_pandas=True)
+        if (amounts := expected_amounts(outputs)) is not None:
+            columns["expected_amount"] = pa.array(amounts.numpy(force=True)[cells], from_pandas=True)
         columns["new"] = new[cells]
         if wanted.explain:
             columns["reason"] = pa.array(reasons(asking, examples, batch, rows, labels), pa.string())

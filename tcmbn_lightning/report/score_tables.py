@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from rich.console import Group
 
 from streamkit.console import console_table
 from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.evaluation.comparison import MODEL, Comparison
+from tcmbn_lightning.evaluation.comparison import AS_BEFORE, CAME, MODEL, Comparison
 from tcmbn_lightning.evaluation.rivals import RIVALS
 from tcmbn_lightning.evaluation.scoring import BASELINE_PREFIX
 
@@ -36,6 +37,16 @@ def compared_frames(model: str, metrics: Mapping[str, Any], split: str, found: C
     return frames
 
 
+def amount_frames(model: str, found: Comparison) -> list[pd.DataFrame]:
+    before = "As the span before" if "active_auc" in found.scores[MODEL] else "As the last event"
+    rows = [
+        [name, *found.amount_errors[key].values(), *(float(np.nansum(found.amounts[own])) for own in (key, CAME))]
+        for key, name in {MODEL: model, AS_BEFORE: before}.items()
+        if found.amounts
+    ]
+    return [pd.DataFrame(rows, columns=["amounts", "RMSE by label", "By entity", "Expected", "Came"])] * bool(rows)
+
+
 def score_frames(model: str, metrics: Mapping[str, Any], split: str, schema: Schema) -> list[pd.DataFrame]:
     """For the labels and, where the model predicts it, for the time."""
     own, baseline = {model: f"{split}/"}, BASELINE_PREFIX[split]
@@ -58,6 +69,7 @@ def console_scores(
     frames = [] if schema.horizon and found else score_frames(model, metrics, split, schema)
     frames += compared_frames(model, metrics, split, found) if found else []
     first, *others = (console_table(own, ".4f") for own in frames)
+    others += [console_table(own, ",.6g") for own in (amount_frames(model, found) if found else [])]
     return Group(first, *(Group("", own) for own in others), *filter(None, [doubt(metrics, split)]))
 
 

@@ -23,7 +23,8 @@ from tcmbn_lightning.graphs.label_graph import Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.report.decisions import bundles, returners, suggestions
-from tcmbn_lightning.report.score_tables import compared_frames, doubt, score_frames
+from tcmbn_lightning.report.features import subgroups, what_features_add
+from tcmbn_lightning.report.score_tables import amount_frames, compared_frames, doubt, score_frames
 from tcmbn_lightning.report.verdict import Gain, gains_of, verdict
 
 LABEL_COLUMNS = {"auc": "AUC", "baseline_auc": "counting's AUC", "f1": "F1", "baseline_f1": "counting's F1"}
@@ -52,7 +53,10 @@ def event_report(
         Section("Beside the simple rivals", "New and Repeat are Recall@10 among such labels alone.", table=labels)
     ]
     sections += [Section("Any event within the horizon", table=own) for own in active]
+    text = "The errors of the sums over all entities, and over all labels."
+    sections += [Section("Amounts", text, table=own) for own in amount_frames(name, found)]
     sections += [_gains(found, gains)] if gains else []
+    sections += [*what_features_add(found), *subgroups(found, data.events)]
     sections.append(Section("The paper's scores", "NLL is of whole sets, and log loss of each label.", table=scores))
     sections += [Section("Time to the next event", "The error of the predicted median.", table=own) for own in times]
     if len(history := pd.DataFrame(run.history)) > 1:

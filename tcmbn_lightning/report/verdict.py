@@ -48,7 +48,7 @@ def verdict(found: Comparison, gains: dict[str, Gain], name: str, remarks: str) 
     level = [TOPICS[score] for score in gains if TOPICS[score] not in ahead + behind]
     came = found.targets.sum(1).numpy()
     excess = (
-        np.array(_interval(found, (found.terms[MODEL]["labels_expected"] - came) / len(came))) + ours["labels_expected"]
+        np.array(interval(found, (found.terms[MODEL]["labels_expected"] - came) / len(came))) + ours["labels_expected"]
     )
     behind += ["calibration"] * bool(excess[0] > came.mean() * MISCALIBRATED or excess[1] < came.mean() / MISCALIBRATED)
     detail = f"{_in_words(found, gains, came.mean())} {remarks}".strip()
@@ -74,7 +74,7 @@ def gain(found: Comparison, score: str) -> Gain:
         ours, theirs = (auc_influences(found.forecasts[own].labels.numpy(), found.targets.numpy()) for own in pair)
     else:
         ours, theirs = (found.terms[own][score] / len(found.entities) for own in pair)
-    low, high = _interval(found, sign * (ours - theirs))
+    low, high = interval(found, sign * (ours - theirs))
     return Gain(RIVALS[pair[1]], size, size + low, size + high)
 
 
@@ -95,7 +95,7 @@ def auc_influences(probabilities: Floats32, targets: Flags) -> Floats:
     return (influences - holdings * weighted_sum / support) / support
 
 
-def _interval(found: Comparison, terms: Floats) -> tuple[float, float]:
+def interval(found: Comparison, terms: Floats) -> tuple[float, float]:
     """How far their sum moves, down and up."""
     (changes,) = resampled_sums(units_of(found.entities, "entities")[0], terms - terms.mean())
     low, high = np.quantile(changes, [0.025, 0.975])

@@ -79,6 +79,10 @@ class Reading:
         return list(filter(None, [self.amount, *(self.features or []), *of_labels, *filtered]))
 
     @property
+    def names_inputs(self) -> bool:
+        return any((self.amount, self.features, self.entity_features, self.label_features, self.targets))
+
+    @property
     def tables(self) -> list[str | Frame]:
         return [table for table in (self.entity_table, self.label_table) if table is not None]
 

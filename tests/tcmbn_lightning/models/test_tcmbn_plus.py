@@ -11,6 +11,7 @@ from torch.nn.functional import softplus
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from tcmbn_lightning import TCMBNPlus, fit, load
+from tcmbn_lightning.data.examples import predicting
 from tcmbn_lightning.evaluation.scoring import baseline_errors
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.kernels.tilted import LogPartitions
@@ -92,7 +93,7 @@ def test_the_gap_mixture_equals_scipys():
 
 def test_the_time_baselines_use_only_earlier_gaps():
     events = loaded_file(pd.DataFrame({"entity": 0, "time": [0, 1, 4, 14], "label": "x"}), split_by="test").events
-    errors = baseline_errors(events, Split.TEST, 2.0)
+    errors = baseline_errors(events, predicting(events, events.predicted(Split.TEST)), 2.0)
     assert (errors["time_mae"], errors["global_time_mae"]) == pytest.approx(((1 + 2 + 8) / 3, (1 + 1 + 8) / 3))
 
 
