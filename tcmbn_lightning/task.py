@@ -28,6 +28,7 @@ from tcmbn_lightning.evaluation.causality import Causality
 from tcmbn_lightning.evaluation.comparison import Comparison, compare
 from tcmbn_lightning.evaluation.horizon_scoring import HorizonScoring
 from tcmbn_lightning.evaluation.scoring import GapScoring, Scoring
+from tcmbn_lightning.evaluation.totals import amount_scales
 from tcmbn_lightning.graphs.callback import LabelGraphs
 from tcmbn_lightning.migrations import migrate
 from tcmbn_lightning.models.base import EventModel
@@ -106,7 +107,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         super().save(checkpoint)
         model, figures = self.model, self.trainer.callback_metrics
         checkpoint["schema"] = asdict(model.schema)
-        checkpoint |= self.chosen()
+        checkpoint |= self._thresholds()
         checkpoint["data"] = (self._record or TrainingRecord.of(self.data, None)).stored()
         checkpoint["scores"] = {name: float(figures[name]) for name in figures if "val" in name}
         # For a checkpoint of weights alone, Lightning asks no callback.
@@ -119,6 +120,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         migrate(checkpoint)
         model, schema, thresholds = self.model, Schema.of(checkpoint["schema"]), checkpoint["thresholds"]
         model.threshold, model.baseline_threshold = thresholds["model"], thresholds["baseline"]
+        model.amount_scales = checkpoint.get("amount_scales", [])
         if (record := TrainingRecord(checkpoint["settings"]["data"], **checkpoint["data"])) != self._record:
             self._record = record
         schema = replace(schema, features=model.features)
@@ -163,6 +165,11 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or as_of, True), output, rows)
 
     def chosen(self) -> dict[str, Any]:
+        if (clock := self.model.schema.clock) and self.model.schema.inputs:
+            self.model.amount_scales = amount_scales(self.model.eval(), self.data.events, clock.end).tolist()
+        return self._thresholds() | {"amount_scales": self.model.amount_scales}
+
+    def _thresholds(self) -> dict[str, Any]:
         return {"thresholds": {"model": self.model.threshold, "baseline": self.model.baseline_threshold}}
 
     def begin_final(self, best_epoch: int) -> int:

@@ -25,7 +25,7 @@ def label_counts(events: Events, schema: Schema, clock: Clock, moments: Floats) 
     the rest, so there the counts are those that the model last saw.
     """
     shape = len(moments), len(schema.labels) + 1, len(REACHES) + 1
-    if clock.counts and not _speaks_for_all(events, clock, moments.max()):
+    if clock.counts and not speaks_for_all(events, clock, moments.max()):
         return np.broadcast_to(np.frombuffer(clock.counts, np.float32).reshape(shape[1:]), shape)
     # A silence of the whole table, as after its last row, makes no label less common.
     edges, latest = edge(moments, clock.tick), np.full(len(moments) + 1, -np.inf)
@@ -47,7 +47,7 @@ def with_counts_at(moment: float, events: Events, schema: Schema, for_good: bool
     return replace(schema, clock=replace(clock, counts=counts, entities=entities))
 
 
-def _speaks_for_all(events: Events, clock: Clock, moment: float) -> bool:
+def speaks_for_all(events: Events, clock: Clock, moment: float) -> bool:
     """Whether the table has half the entities that the model last saw, or as much less as the moment is earlier."""
     elapsed = (moment - clock.start) / (clock.end - clock.start)
     return 2 * len(events.entities) >= clock.entities * np.clip(elapsed, 0.1, 1)

@@ -17,6 +17,7 @@ from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.evaluation.metrics import label_scores, log_losses
 from tcmbn_lightning.evaluation.rivals import RIVALS, Forecast, came_and_before, rival_forecasts
+from tcmbn_lightning.evaluation.totals import amount_scales
 from tcmbn_lightning.features.batches import windows_of
 from tcmbn_lightning.models.base import EventModel, expected_amounts
 
@@ -122,10 +123,11 @@ def compare(model: EventModel, data: EventsData, split: Split) -> Comparison:
     # The rivals have the trends, whether or not the model reads them.
     batches = data.batches_of(examples, split, "counts", "trends")
     with threadpool_limits(1):
+        scales = amount_scales(model.eval(), data.events, whole.as_of[0])
         for own, batch in batches.in_order():
             outputs = model.eval().validation_step(batch.to(model.device), 0)
             if (expected := expected_amounts(outputs)) is not None:
-                amounts.append((*came_and_before(batches, own), expected.numpy(force=True)))
+                amounts.append((*came_and_before(batches, own), expected.numpy(force=True) * scales))
             facts = batch.targets > 0, batch.counts.labels.dense() == 0, torch.from_numpy(own.until > own.latest)
             parts.append(({MODEL: _forecast(outputs), **rival_forecasts(batches, own, batch)}, *facts))
         found, *facts_by_chunk = zip(*parts, strict=True)

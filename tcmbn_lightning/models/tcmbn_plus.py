@@ -93,6 +93,7 @@ class TCMBNPlus(EventModel):
         for name, own in self.state_dict().items():
             weights[name][tuple(map(slice, own.shape))] = own
         copy.load_state_dict(weights)
+        copy.amount_scales = self.amount_scales
         copy.encoder.trust, rates = self.encoder.trust, copy.encoder.rates.logit()
         with torch.no_grad():
             sizes = (copy.sets.logits[:, :known] - rates[:known]).median(1, keepdim=True).values

@@ -16,6 +16,7 @@ from streamkit.tables.moments import shown_moment, shown_span
 from streamkit.tables.write import without_dictionaries, write_table
 from tcmbn_lightning.data.histories import Histories
 from tcmbn_lightning.evaluation.predicted_sets import predicted_sets
+from tcmbn_lightning.evaluation.totals import amount_scales
 from tcmbn_lightning.models.base import EventModel, expected_amounts
 from tcmbn_lightning.nn.gaps import QUANTILES
 from tcmbn_lightning.prediction.asking import Asking, to_the_second
@@ -60,6 +61,7 @@ def write_forecasts(model: EventModel, histories: Histories, output: Path, wante
 def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator[pa.RecordBatch]:
     asking = Asking.of(model, histories, "counts")
     model, names, shown = asking.model, pa.array(asking.schema.labels), pa.array(asking.schema.names, pa.string())
+    scales = amount_scales(model, histories.events, histories.as_of or 0).astype(np.float32)
     for examples, batch in asking.in_order():
         outputs = model.validation_step(batch, 0)
         probabilities = outputs["probabilities"].numpy(force=True)
@@ -83,7 +85,7 @@ def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator
             active, repeats = (part.numpy(force=True) for part in outputs["activity"])
             columns |= {"active_probability": active[rows], "expected_count": probabilities[cells] * repeats[cells]}
         if (amounts := expected_amounts(outputs)) is not None:
-            columns["expected_amount"] = pa.array(amounts.numpy(force=True)[cells], from_pandas=True)
+            columns["expected_amount"] = pa.array(amounts.numpy(force=True)[cells] * scales[labels], from_pandas=True)
         columns["new"] = new[cells]
         if wanted.explain:
             columns["reason"] = pa.array(reasons(asking, examples, batch, rows, labels), pa.string())
