@@ -120,7 +120,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         migrate(checkpoint)
         model, schema, thresholds = self.model, Schema.of(checkpoint["schema"]), checkpoint["thresholds"]
         model.threshold, model.baseline_threshold = thresholds["model"], thresholds["baseline"]
-        model.amount_scales = checkpoint.get("amount_scales", [])
+        model.amount_scales = checkpoint.get("amount_scales", {})
         if (record := TrainingRecord(checkpoint["settings"]["data"], **checkpoint["data"])) != self._record:
             self._record = record
         schema = replace(schema, features=model.features)
@@ -166,7 +166,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
 
     def chosen(self) -> dict[str, Any]:
         if (clock := self.model.schema.clock) and self.model.schema.inputs:
-            self.model.amount_scales = amount_scales(self.model.eval(), self.data.events, clock.end).tolist()
+            self.model.amount_scales = amount_scales(self.model.eval(), self.data.events, clock.end).stored()
         return self._thresholds() | {"amount_scales": self.model.amount_scales}
 
     def _thresholds(self) -> dict[str, Any]:

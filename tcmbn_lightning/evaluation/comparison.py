@@ -127,7 +127,8 @@ def compare(model: EventModel, data: EventsData, split: Split) -> Comparison:
         for own, batch in batches.in_order():
             outputs = model.eval().validation_step(batch.to(model.device), 0)
             if (expected := expected_amounts(outputs)) is not None:
-                amounts.append((*came_and_before(batches, own), expected.numpy(force=True) * scales))
+                scaled = scales.applied(expected.numpy(force=True), data.events.entities[own.entities])
+                amounts.append((*came_and_before(batches, own), scaled))
             facts = batch.targets > 0, batch.counts.labels.dense() == 0, torch.from_numpy(own.until > own.latest)
             parts.append(({MODEL: _forecast(outputs), **rival_forecasts(batches, own, batch)}, *facts))
         found, *facts_by_chunk = zip(*parts, strict=True)

@@ -54,7 +54,7 @@ class EventModel(StreamModel):
         self.knowledge_weight, self.patience = float(knowledge_weight), patience and int(patience)
         self.threshold = self.baseline_threshold = math.nan
         """Until validation has chosen them."""
-        self.amount_scales: list[float] = []
+        self.amount_scales: dict[str, list[float]] = {}
         """Those of the moment at which its fit ended."""
         self.built_for: Schema | None = None
         self._processes = 1

@@ -61,7 +61,7 @@ def write_forecasts(model: EventModel, histories: Histories, output: Path, wante
 def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator[pa.RecordBatch]:
     asking = Asking.of(model, histories, "counts")
     model, names, shown = asking.model, pa.array(asking.schema.labels), pa.array(asking.schema.names, pa.string())
-    scales = amount_scales(model, histories.events, histories.as_of or 0).astype(np.float32)
+    scales = amount_scales(model, histories.events, histories.as_of or 0)
     for examples, batch in asking.in_order():
         outputs = model.validation_step(batch, 0)
         probabilities = outputs["probabilities"].numpy(force=True)
@@ -85,7 +85,8 @@ def forecasts(model: EventModel, histories: Histories, wanted: Rows) -> Iterator
             active, repeats = (part.numpy(force=True) for part in outputs["activity"])
             columns |= {"active_probability": active[rows], "expected_count": probabilities[cells] * repeats[cells]}
         if (amounts := expected_amounts(outputs)) is not None:
-            columns["expected_amount"] = pa.array(amounts.numpy(force=True)[cells] * scales[labels], from_pandas=True)
+            expected = scales.applied(amounts.numpy(force=True), asking.events.entities[examples.entities])
+            columns["expected_amount"] = pa.array(expected[cells], from_pandas=True)
         columns["new"] = new[cells]
         if wanted.explain:
             columns["reason"] = pa.array(reasons(asking, examples, batch, rows, labels), pa.string())
