@@ -13,7 +13,7 @@ from tcmbn_lightning.data.schema import Inputs
 from tcmbn_lightning.features.batch import Counts
 
 # An entity's share of a kind is drawn towards everyone's, as by so many made-up cases.
-PRIOR_CASES, FIRST_WEIGHT = 1.0, 0.6
+PRIOR_CASES, FIRST_WEIGHT = 0.3, 0.6
 
 
 class SparseMatrix(nn.Module):
