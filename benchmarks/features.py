@@ -9,7 +9,6 @@ import time
 import warnings
 from importlib.resources import files
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -184,7 +183,7 @@ def gains(options: argparse.Namespace) -> None:
         results = []
         for own in ({}, more):
             scores = fit(rows, **settings, **own, callbacks=[timer := EpochSeconds()], max_epochs=options.epochs).scores
-            results.append((scores["compared/model/auc"], scores["compared/model/log_loss"], median(timer.seconds)))
+            results.append((scores["compared/model/auc"], scores["compared/model/log_loss"], min(timer.seconds)))
         print_row(
             name,
             *(

@@ -11,7 +11,7 @@ from torch import Tensor
 from streamkit.arrays import Floats, Indices, offsets_of, ranges
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
-from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.schema import AMOUNT, Schema
 from tcmbn_lightning.features.amounts import Amounts
 from tcmbn_lightning.features.batch import Batch, Counts, Habits, Outcomes, Sequences, Sparse
 from tcmbn_lightning.features.described import Describer
@@ -77,7 +77,9 @@ class Batches:
         self._saved = saved_tallies(events, self._labels) if "counts" in schema.features else None
         self._scales = Scales.of(schema) if "habits" in schema.features else None
         inputs = schema.inputs if "habits" in schema.features else None
-        self._describer = inputs and Describer(events, schema)
+        self._describer = (
+            Describer(events, schema) if inputs and (set(inputs.named()) - {AMOUNT} or inputs.has_targets) else None
+        )
         self._amounts = Amounts(events, inputs) if inputs and inputs.amounts else None
 
     def of(self, chosen: Indices) -> Batch:

@@ -49,7 +49,7 @@ class AttributeEncoder(nn.Module):
         if len(self.from_entity):
             if self.training:
                 kept = torch.rand(len(x), len(self.effect_weights), device=x.device) >= GAPS
-                of_entities = of_entities * kept[:, self.entity_features]
+                of_entities = of_entities * kept.index_select(1, self.entity_features)
             x = x + of_entities @ self.from_entity
         if len(self.from_events):
             terms = of_events[:, 1].sum(1, keepdim=True)

@@ -117,7 +117,7 @@ class CountingEncoder(nn.Module):
         seen = (hidden * outputs).sum(1) + of_pairs @ self.direct
         if attributes and described and (further := attributes.tilts(described, x, counts, self.trust)) is not None:
             unseen, shares = unseen + further, hidden @ attributes.to_seen_share
-            seen = seen + shares * further.detach()[rows, labels].to(seen.dtype)
+            seen = seen + shares * further.detach().flatten().index_select(0, cells).to(seen.dtype)
         own = unseen.to(seen.dtype).flatten().index_copy(0, cells, seen).view(shape)
         return Encoded(context, own + tilts, (cells, hidden, of_pairs))
 
