@@ -20,8 +20,8 @@ from streamkit.tables.overwriting import require_no_data
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import check_time_unit
 from tcmbn_lightning.data.histories import Histories
+from tcmbn_lightning.data.inputs import input_lines
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.vocabulary import input_lines
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.datamodules.training_record import TrainingRecord
 from tcmbn_lightning.evaluation.causality import Causality

@@ -84,3 +84,29 @@ def leavers(customers=300, days=200, seed=0):
     rows = pd.DataFrame({"entity": entity, "time": time, "label": names[label]})
     milk = rows[(label == 0) & (rng.random(len(rows)) < 0.5)].assign(label="milk")
     return pd.concat([rows, milk]).drop_duplicates(ignore_index=True)
+
+
+def shop(customers=120, seed=0):
+    """Simulated sales, with their customers and items. A customer in the north buys teas, and one in the south jams.
+
+    Adults take twice the units, a visit to the mall is followed by a gift, and one in ten closes their account.
+    """
+    rng, start = np.random.default_rng(seed), pd.Timestamp("2024-01-01")
+    people = pd.DataFrame(
+        {"customer": np.arange(customers) + 7000, "region": rng.choice(["north", "south"], customers)}
+    )
+    people["born"] = start - pd.to_timedelta(rng.integers(2000, 12000, customers), unit="D")
+    people["closed"] = pd.Series(start + pd.Timedelta(days=150), people.index).where(people.index % 10 == 0)
+    visits = people.loc[people.index.repeat(10)].reset_index(drop=True)
+    visits["date"] = start + pd.to_timedelta(rng.integers(200, size=len(visits)), unit="D")
+    visits = (
+        visits[~(visits.date >= visits.closed)].drop_duplicates(["customer", "date"]).sort_values(["customer", "date"])
+    )
+    size, kind = len(visits), visits.region.map({"north": "tea", "south": "jam"})
+    visits["store"] = rng.choice(["mall", "high street", "web"], size)
+    visits["units"] = (1 + (visits.born < "2006")) * rng.integers(1, 4, size)
+    gifts = visits[visits.groupby("customer").store.shift() == "mall"].assign(item="gift")
+    sales = pd.concat([visits.assign(item=kind + rng.integers(12, size=size).astype(str)), gifts], ignore_index=True)
+    items = pd.DataFrame({"item": [f"{own}{n}" for own in ("tea", "jam") for n in range(12)]})
+    items = items.assign(aisle=items.item.str[:3], title="Fine " + items.item.str[:3] + " no. " + items.item.str[3:])
+    return sales[["customer", "date", "item", "units", "store"]], people, items

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import tcmbn_lightning
-from tests.helpers import ROOT, leavers, loaded_file, small_table, write_files
+from tests.helpers import ROOT, leavers, loaded_file, shop, small_table, write_files
 from tests.sftl_lightning.helpers import waves
 
 
@@ -56,6 +56,21 @@ def test_the_horizons_page_runs(lightning):
     assert lightning(*shlex.split(predict.replace("runs/RUN", str(folder)))[1:]).status == 0
     assert pd.read_csv("offers.csv").new.all()
     assert "test from 2024-06-01" in lightning(*shlex.split(back_test)[1:], "--trainer.max_epochs=1").out
+
+
+def test_the_features_page_runs_and_its_report_has_their_sections(lightning):
+    for name, frame in zip(["sales", "customers", "items"], shop(), strict=True):
+        frame.to_csv(f"{name}.csv")
+    fit, predict = blocks("docs/features.md", "sh")[0].replace("\\\n", "").splitlines()
+    folder = lightning(*shlex.split(fit)[1:], "--trainer.max_epochs=1", "--report=true").folder
+    page = (folder / "report.html").read_text()
+    assert [
+        own for own in ("What each feature adds", "By region", "RMSE by label", "Fine tea no. 3") if own not in page
+    ] == []
+    assert lightning(*shlex.split(predict.replace("runs/RUN", str(folder)))[1:]).status == 0
+    assert pd.read_csv("demand.csv").expected_amount.gt(0).all()
+    exec(blocks("docs/features.md", "python")[0].replace('horizon="4w"', 'horizon="4w", max_epochs=1'), names := {})
+    assert len(names["demand"]) == 25
 
 
 def test_the_graphs_page_runs(lightning, monkeypatch):

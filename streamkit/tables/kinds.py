@@ -1,5 +1,6 @@
 """A column of text as numbers, dates or categories."""
 
+import time
 import uuid
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -7,9 +8,9 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.numbers import number_reading
+from streamkit.tables.numbers import POINT_THOUSANDS, number_reading
 from streamkit.tables.read import MISSING, NO_LABEL, TextTable, first_row, quoted
-from streamkit.tables.times import DAYS, parse_times
+from streamkit.tables.times import DAYS, SECONDS_A_DAY, parse_times
 
 Kind = Literal["number", "date", "category"]
 NO_NUMBER = f"{MISSING}, 'NaN', 'nan', 'NaT'"
@@ -19,6 +20,7 @@ DAY = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?[- ]?{MO
 DATE = rf"(?i)({DAY}|{MONTH} \d\d?,? \d{{4}})([ T,].*)?"
 # The kind is judged by so many of the first cells that are filled.
 SAMPLE = 10_000
+UNGROUP = "Save the numbers without thousands marks."
 
 
 class Typed(NamedTuple):
@@ -50,7 +52,7 @@ def typed(
         return Typed(kind, moments_in(db, table, column, DAYS, time_format))
     filled = f"(SELECT {text}, rowid AS place FROM {table} AS rows WHERE {text} NOT IN ({NO_NUMBER})) AS rows"
     where = f"{table.origin}: column {column!r}"
-    number = number_reading(db, filled, text, where, "Save the numbers without thousands marks.")
+    number = number_reading(db, filled, text, where, UNGROUP)
     unread = f"SELECT count(*), min(place), arg_min({text}, place) FROM {filled} WHERE isfinite({number}) IS NOT true"
     count, first, cell = first_row(db, unread)
     if count:
@@ -59,6 +61,8 @@ def typed(
             f"{file}: column {column!r}, data row {row}: {cell[:60]!r} is not a number"
             f"{f' ({count:,} such rows)' if count > 1 else ''}.\nCorrect it or leave the cell empty{fix}."
         )
+    if grouped := _may_be_thousands(db, filled, text):
+        raise UserError(f"{where}: the point in {grouped!r} could mark thousands or decimals.\n{UNGROUP}")
     return Typed(kind, f"if(isfinite({number}), {number}, NULL)")
 
 
@@ -71,11 +75,29 @@ def moments_in(db: DuckDBPyConnection, table: TextTable, column: str, unit: str,
     if time_format or unit != DAYS:
         with suppress(UserError):
             read = parse_times(db, table, column, time_format if unit == DAYS else "number")
-    timed, found = read or parse_times(db, table, column, None)
+    try:
+        timed, found = read or parse_times(db, table, column, None)
+    except UserError as error:
+        raise UserError(f"{str(error).splitlines()[0]}\nWrite the column's dates as in 2024-01-31.") from error
     if found != unit:
         held, needed = ("plain numbers", "dates") if unit == DAYS else ("dates", "numbers, as the events' times are")
         raise UserError(f"{table.origin}: column {column!r} holds {held}. It needs {needed}.")
     added = f"moment_{uuid.uuid4().hex}"
     db.execute(f"ALTER TABLE {table} ADD COLUMN {added} DOUBLE")
     db.execute(f"UPDATE {table} SET {added} = own.{quoted(column)} FROM {timed} own WHERE {table}.rowid = source_row")
+    ahead = rf"{added} > {time.time() / SECONDS_A_DAY} AND NOT regexp_matches({quoted(column)}, '\d{{4}}')"
+    if unit == DAYS and (unclear := first_row(db, f"SELECT {quoted(column)} FROM {table} WHERE {ahead}")):
+        raise UserError(
+            f"{table.origin}: column {column!r}: {unclear[0]!r} could be in either century. Give the years four digits."
+        )
     return f"rows.{added}"
+
+
+def _may_be_thousands(db: DuckDBPyConnection, cells: str, text: str) -> str | None:
+    """As 1.200 beside 950. A program that writes decimals would either drop those zeros, or give 950 its own."""
+    has_point, fits = f"contains({text}, '.')", f"{text} SIMILAR TO '{POINT_THOUSANDS}' AND NOT contains({text}, ',')"
+    if first_row(db, f"FROM {cells} WHERE ({has_point} AND NOT ({fits})) OR contains({text}, ',')"):
+        return None
+    query = f"SELECT min({text}) FILTER ({has_point} AND suffix({text}, '0')), bool_and({has_point}) FROM {cells}"
+    example, all_have_points = first_row(db, query)
+    return None if all_have_points else example

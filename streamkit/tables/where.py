@@ -7,15 +7,17 @@ import ast
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.kinds import Kind, kind_in, typed
+from streamkit.tables.kinds import kind_in, typed
 from streamkit.tables.read import MISSING, NO_LABEL, TextTable, first_row, quoted, tidied
 from streamkit.tables.times import DAYS, read_time
 
-LONGEST = 10_000
+Comparison = tuple[ast.expr, type, ast.expr]
+LONGEST, EXACT = 10_000, "DECIMAL(38, 9)"
 OPERATORS: dict[type, str] = {ast.Eq: "=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
 SPELLINGS = {"=": "==", "<>": "!=", "null": "None", "none": "None", "true": "True", "false": "False"}
@@ -45,7 +47,7 @@ class Where:
                     return f"({f' {type(operator).__name__} '.join(map(condition, parts))})"
                 case ast.UnaryOp(_, part):
                     return f"(NOT {condition(part)})"
-            return f"({' AND '.join(self._sql(db, table, *own, time_format) for own in self._comparisons(node))})"
+            return f"({' AND '.join(self._sql(db, table, own, time_format) for own in self._comparisons(node))})"
 
         kept = condition(self._tree)
         (dropped,) = db.execute(f"DELETE FROM {table} AS rows WHERE NOT {kept}").fetchall()[0]
@@ -62,7 +64,7 @@ class Where:
         self.columns.append(word.strip("`"))
         return f"_{len(self.columns) - 1}"
 
-    def _comparisons(self, node: ast.expr) -> Iterator[tuple[ast.expr, type, ast.expr]]:
+    def _comparisons(self, node: ast.expr) -> Iterator[Comparison]:
         """Raises a ValueError at anything else."""
         match node:
             case ast.BoolOp(_, parts):
@@ -82,46 +84,43 @@ class Where:
             case _:
                 raise ValueError(node)
 
-    def _sql(
-        self,
-        db: DuckDBPyConnection,
-        table: TextTable,
-        left: ast.expr,
-        operator: type,
-        right: ast.expr,
-        time_format: str | None,
-    ) -> str:
+    def _sql(self, db: DuckDBPyConnection, table: TextTable, comparison: Comparison, time_format: str | None) -> str:
+        left, operator, right = comparison
         plain, values = OPPOSITES.get(operator, operator), _values(left) + _values(right)
-        names = {side: self.columns[int(side.id[1:])] for side in (left, right) if isinstance(side, ast.Name)}
-        column, orders = next(iter(names.values())), plain in OPERATORS and plain is not ast.Eq
-        text, kinds = f"rows.{quoted(column)}", {kind_in(db, table, name) for name in names.values()}
-        kind: Kind = kinds.pop() if len(kinds) == 1 else "category"
+        names = [self.columns[int(side.id[1:])] for side in (left, right) if isinstance(side, ast.Name)]
         if values == [None]:
-            test = f"{text} IS NULL OR {text} IN ({MISSING}, {NO_LABEL})"
+            test = f"coalesce(rows.{quoted(names[0])} IN ({MISSING}, {NO_LABEL}), true)"
         else:
-            if values and all(isinstance(value, bool) for value in values):
-                spelled = [f"try_cast({text} AS BOOLEAN)"], list(map(str, values))
-            elif values and not any(isinstance(value, str) for value in values):
-                is_code = kind != "number" and not orders
-                cell = f"try_cast({text} AS DOUBLE)" if is_code else typed(db, table, column, "number", None).cell
-                spelled = [cell], [f"'{value!r}'::DOUBLE" for value in values]
-            elif kind == "date":
-                moments = (read_time(f"In --data.where, {column!r}", value, DAYS, time_format) for value in values)
-                cells = [f"round({typed(db, table, name, kind, time_format).cell}, 8)" for name in names.values()]
-                spelled = cells, [f"round('{moment!r}'::DOUBLE, 8)" for moment in moments]
-            elif kind == "number" and (orders or not values):
-                cells = [typed(db, table, name, kind, None).cell for name in names.values()]
-                spelled = cells, [f"try_cast({ConstantExpression(value)} AS DOUBLE)" for value in values]
-            else:
-                cells = [f"rows.{quoted(name)}" for name in names.values()]
-                spelled = cells, [tidied(str(ConstantExpression(str(value)))) for value in values]
-            first, *others = [*spelled[0], *spelled[1]][:: 1 if left in names else -1]
-            test = f"{first} {OPERATORS.get(plain, 'IN')} ({', '.join(others) or 'NULL'})"
+            operands = _operands(db, table, names, values, plain not in (ast.Eq, ast.In, ast.Is), time_format)
+            first, *others = operands if isinstance(left, ast.Name) else operands[::-1]
+            test = f"{first} {OPERATORS.get(plain, 'IN')} ({', '.join(others)})"
         return f"{'NOT ' * (plain is not operator)}coalesce({test}, false)"
 
 
+def _operands(
+    db: DuckDBPyConnection, table: TextTable, names: list[str], values: list[Any], orders: bool, time_format: str | None
+) -> list[str]:
+    """The columns and then the values, as SQL of one type."""
+    texts, kinds = [f"rows.{quoted(name)}" for name in names], {kind_in(db, table, name) for name in names}
+    are_numbers = bool(values) and not any(isinstance(value, str) for value in values)
+    if kinds == {"date"}:
+        days = [f"'{read_time(f'In --data.where, {names[0]!r}', own, DAYS, time_format)!r}'::DOUBLE" for own in values]
+        return [
+            f"round({own}, 8)" for own in [typed(db, table, name, "date", time_format).cell for name in names] + days
+        ]
+    if are_numbers and not orders and (kinds != {"number"} or max(map(abs, values)) >= 2**53):
+        # Codes, flags and long ids, which a float would round.
+        exact = f"coalesce(try_cast({texts[0]} AS {EXACT}), try_cast({texts[0]} AS BOOLEAN)::INT)"
+        return [exact, *(f"try_cast('{value + 0!r}' AS {EXACT})" for value in values)]
+    if are_numbers or (kinds == {"number"} and (orders or not values)):
+        numbers = [f"try_cast({ConstantExpression(str(own + 0 if are_numbers else own))} AS DOUBLE)" for own in values]
+        return [typed(db, table, name, "number", None).cell for name in names] + numbers
+    spelled = texts + [tidied(str(ConstantExpression(str(value)))) for value in values]
+    return [rf"regexp_replace({own}, '^(-?\d+)[.]0$', '\1')" for own in spelled]
+
+
 def _values(node: ast.expr) -> list[str | float | None]:
-    """None of a column."""
+    """A column has none."""
     if isinstance(node, ast.Name):
         return []
     values = list(map(ast.literal_eval, node.elts if isinstance(node, ast.List | ast.Tuple) else [node]))

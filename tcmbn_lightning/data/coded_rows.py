@@ -64,8 +64,11 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
             parts.append(part)
             memberships.append(membership)
     if not sum(map(len, parts)):
+        needs = ", and no negative amount" * ("amount" in numbers)
         why = "; ".join(counted(provenance.left_out)) or "it has no rows"
-        raise UserError(f"{provenance.origin} is empty of events: {why}. Each row needs an entity, a time and a label.")
+        raise UserError(
+            f"{provenance.origin} is empty of events: {why}. Each row needs an entity, a time and a label{needs}."
+        )
     has_splits(sorted(splits, key=str), provenance.origin, "name every file so, or give --data.split_by entity")
 
     coded = {name: _in_order([part[name].dictionary for part in parts]) for name in ("entity", "label", *texts)}

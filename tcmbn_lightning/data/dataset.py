@@ -16,11 +16,12 @@ from streamkit.tables.times import AS_GIVEN
 from tcmbn_lightning.data.events import SAMPLE_EVENTS, Events
 from tcmbn_lightning.data.examples import Examples, predicting, snapshots, with_moments_between, with_open_gaps
 from tcmbn_lightning.data.grouping import are_targets
+from tcmbn_lightning.data.inputs import require_inputs_of, with_inputs
+from tcmbn_lightning.data.label_facts import unlisted
 from tcmbn_lightning.data.log import MAX_LABELS, EventLog
 from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.shares import with_counts_at
-from tcmbn_lightning.data.vocabulary import unlisted, with_inputs
 from tcmbn_lightning.sources.plain_table import Provenance
 
 MAX_GAP_RATIO = 500
@@ -56,7 +57,7 @@ class Dataset:
         ended = predicting(events, events.predicted(split))
         learns_silence = split == Split.TRAIN and schema.clock and "trends" in schema.features
         examples = with_open_gaps(events, ended) if learns_silence else ended
-        is_asked_between = schema.inputs and schema.inputs.has_targets
+        is_asked_between = schema.inputs and schema.inputs.targets
         return with_moments_between(events, examples, events.period(split)[1]) if is_asked_between else examples
 
     def training_sample(self) -> Examples:
@@ -87,14 +88,14 @@ class Dataset:
         return replace(self, schema=with_counts_at(clock.end, self.events, replace(self.schema, clock=clock)))
 
 
-def with_common_labels(log: EventLog, least: int, most: int | None, targets: list[str] | None = None) -> Dataset:
+def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
     """With the rates, the gap and the inputs of its own training split."""
     common = log.common_labels(least, most)
     commonest_other = np.delete(log.label_counts, common).max(initial=0)
     setting = "--data.min_label_count" if commonest_other < least else "--data.max_labels"
     labels, groups = [log.schema.labels[m] for m in common], [log.schema.groups[m] for m in common]
     reason = f"rows of the {len(log.schema.labels) - len(labels):,} rarest labels ({setting})"
-    if least <= 1 and not most and (unsold := unsold_labels(log, labels, targets)):
+    if least <= 1 and not most and (unsold := unsold_labels(log, labels)):
         spelled = {id_key(label): label for label in log.schema.labels}
         labels, groups = labels + [spelled.get(id_key(own), own) for own in unsold], groups + [None] * len(unsold)
     own = with_labels(log, replace(log.schema, labels=labels, groups=groups), reason).with_clock_set()
@@ -107,28 +108,15 @@ def with_common_labels(log: EventLog, least: int, most: int | None, targets: lis
         gap = max(gap, horizon / GAPS_IN_HORIZON)
     schema = replace(own.schema, rates=rates.astype(np.float32).tolist(), training_gap=float(np.float32(gap)))
     if log.events.side or log.of_labels or log.events.amounts is not None:
-        schema = with_inputs(schema, own.events, own.training_sample(), log, bool(targets))
+        schema = with_inputs(schema, own.events, own.training_sample(), log)
     return replace(own, schema=schema)
 
 
-def unsold_labels(log: EventLog, labels: list[str], targets: list[str] | None) -> list[str]:
+def unsold_labels(log: EventLog, labels: list[str]) -> list[str]:
     """The others in its catalogue, if there is room for them all."""
     others = unlisted(log.of_labels, labels)
-    others = list(compress(others, are_targets(others, [None] * len(others), targets)))
+    others = list(compress(others, are_targets(others, [None] * len(others), log.targets)))
     return others if len(labels) + len(others) <= MAX_LABELS else []
-
-
-def require_inputs_of(trained: Schema, log: EventLog) -> None:
-    """A feature that is missing throughout would be taken for gaps, and change the answers unseen."""
-    if not (inputs := trained.inputs):
-        return
-    missing = [name for name in inputs.columns if name not in log.provenance.defaults.get("kinds", {})]
-    missing = [name.partition(".")[2] for name in missing]
-    if missing := missing or ["amount"] * bool(inputs.amounts and log.events.amounts is None):
-        raise UserError(
-            f"The model was trained with {missing[0]!r}, which {log.provenance.origin} and its tables do not give.\n"
-            "Read them with the settings of the fit, and give the entity_table if it had one."
-        )
 
 
 def with_labels_of(trained: Schema, log: EventLog, own: Dataset, training: bool) -> Dataset:

@@ -13,6 +13,7 @@ from streamkit.tables.ids import id_key
 from streamkit.tables.kinds import Kind
 
 ARRAYS = "starts", "times", "terms", "values"
+FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 class Term(NamedTuple):
@@ -25,7 +26,8 @@ class Term(NamedTuple):
     @property
     def key(self) -> tuple[str, str, str]:
         """What is the same however a file spells it."""
-        return self.feature.casefold(), self.kind, id_key(self.category).casefold()
+        category = id_key(self.category).casefold()
+        return self.feature.casefold(), self.kind, FLAGS.get(category, category)
 
 
 class Found(NamedTuple):

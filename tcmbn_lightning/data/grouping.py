@@ -13,6 +13,7 @@ from streamkit.errors import UserError
 from streamkit.tables.ids import id_key
 from streamkit.tables.read import database
 from streamkit.tables.splits import Split
+from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.facts import Facts, Found, Side, Term, of_column, of_frame, timeless
@@ -20,9 +21,11 @@ from tcmbn_lightning.sources.plain_table import Attributes, PlainTable
 
 # DuckDB spills to a temporary folder past this, and each thread needs its share.
 DATABASE = {"memory_limit": "1800MB", "threads": str(min(pa.cpu_count(), 4))}
-OTHER_LABELS = "other labels"
+OTHER_LABELS, LARGEST_AMOUNT = "other labels", 1e32
 # Fewer may simply be new, as when one customer is served.
 FEWEST_UNMATCHED = 5
+# In days: about the year 4700.
+NEVER = 10**6
 
 
 def to_events(coded: CodedRows, table: PlainTable, targets: Sequence[str] | None) -> Events:
@@ -43,6 +46,11 @@ def to_events(coded: CodedRows, table: PlainTable, targets: Sequence[str] | None
     events = Events(entities, starts, times[first], splits[first], label_starts, label_ids[distinct])
     if "amount" in rows:
         sums, counts = _sums(rows.pop("amount"), distinct)
+        if sums.max() > LARGEST_AMOUNT:
+            raise UserError(
+                f"{table.provenance.origin} has an amount of {sums.max():.3g}, and the limit is {LARGEST_AMOUNT:g}. "
+                "Give a larger unit."
+            )
         events = replace(events, amounts=np.where(counts, sums, np.nan).astype(np.float32))
     if not (rows or targets or table.of_entities):
         return events
@@ -53,7 +61,7 @@ def to_events(coded: CodedRows, table: PlainTable, targets: Sequence[str] | None
     ]
     measured = _sums(rows["measured"], distinct) if "measured" in rows else None
     found += _of_labels(places[distinct], events.label_ids, coded, targets, measured)
-    of_entities, ends = _of_entities(entities, table)
+    of_entities, ends = _of_entities(events, table)
     return replace(events, side=Side(Facts.of(found, starts, events.times), of_entities, ends, np.arange(len(ends))))
 
 
@@ -63,15 +71,15 @@ def are_targets(labels: Sequence[str], groups: Sequence[str | None], targets: Se
     return np.array([any(map(pattern.fullmatch, filter(None, own))) for own in zip(labels, groups, strict=True)], bool)
 
 
-def places_in(table: Attributes, ids: Sequence[str] | np.ndarray) -> Indices:
+def places_in(listed: pd.Index, ids: Sequence[str] | np.ndarray) -> Indices:
     """Each id's row, or -1."""
-    rows = pd.Series(np.arange(len(table.features)), list(map(id_key, table.features.index)))
+    rows = pd.Series(np.arange(len(listed)), list(map(id_key, listed)))
     return rows[~rows.index.duplicated()].reindex(list(map(id_key, ids)), fill_value=-1).to_numpy(np.int64)
 
 
 def matched_places(table: Attributes, ids: Sequence[str] | np.ndarray, what: str, events: PlainTable) -> Indices:
     """Says how many are missing. A table that matches none of several is refused."""
-    places, provenance = places_in(table, ids), events.provenance
+    places, provenance = places_in(table.features.index, ids), events.provenance
     if len(missing := np.flatnonzero(places < 0)) == len(ids) >= FEWEST_UNMATCHED:
         raise UserError(
             f"{table.origin} has none of the {what} in {provenance.origin}: its ids are like "
@@ -111,13 +119,18 @@ def _of_labels(
         yield Found(places[known], label_ids[known], measured[0][known] / measured[1][known], terms)
 
 
-def _of_entities(entities: np.ndarray, events: PlainTable) -> tuple[Facts, Floats]:
-    if not (table := events.of_entities):
+def _of_entities(events: Events, plain: PlainTable) -> tuple[Facts, Floats]:
+    """An end before the entity's first event, or thousands of years away, stands for none."""
+    entities = events.entities
+    if not (table := plain.of_entities):
         return timeless([], len(entities)), np.full(len(entities), np.inf)
-    places = matched_places(table, entities, "entities", events)
-    features = table.features.reset_index(drop=True).reindex(places)
-    ends = np.full(len(table.features), np.nan) if table.special is None else table.special.to_numpy(float)
-    ends = np.nan_to_num(np.append(ends, np.nan)[places], nan=np.inf)
+    features = table.features.reset_index(drop=True).reindex(matched_places(table, entities, "entities", plain))
+    listed = pd.Series(dtype=float) if table.special is None else table.special
+    ends = np.append(listed.to_numpy(float), np.nan)[places_in(listed.index, entities)]
+    is_dated = plain.time_unit == DAYS
+    if (is_early := ends < events.times[events.starts[:-1]] - is_dated).any():
+        plain.provenance.gaps.append(f"ends before the entity's first event are taken as none: {is_early.sum():,}")
+    ends[is_early | np.isnan(ends) | (is_dated & (ends > NEVER))] = np.inf
     return timeless(of_frame(features, table.kinds), len(entities)), ends
 
 

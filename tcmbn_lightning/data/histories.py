@@ -12,14 +12,14 @@ from streamkit.console import left_out_lines
 from streamkit.errors import UserError
 from streamkit.tables.moments import edge, just_after, next_tick, shown_moment, shown_range, shown_span
 from streamkit.tables.times import AS_GIVEN
-from tcmbn_lightning.data.dataset import check_time_unit, require_inputs_of, unsold_labels, with_labels
+from tcmbn_lightning.data.dataset import check_time_unit, unsold_labels, with_labels
 from tcmbn_lightning.data.ending import without_strays
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.grouping import places_in
+from tcmbn_lightning.data.inputs import require_inputs_of, unknown_features, with_more_labels
 from tcmbn_lightning.data.log import MAX_LABELS, EventLog
 from tcmbn_lightning.data.periods import end_of, read_as_of
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.vocabulary import with_more_labels
 from tcmbn_lightning.sources.source import Reading
 
 FEWEST_GAPS = 10
@@ -67,8 +67,8 @@ def to_predict_from(
         notes += [f"{later:,} events from then on are ignored"] if (later := len(times) - len(log.events.times)) else []
         if moment > end_of(times, tick):
             notes.append(f"the table ends {shown_span(moment - times.max(), unit)} earlier: all count as silent since")
-    log = log.with_only_targets(reading.targets).spelled_as(trained.labels)
-    if with_new and (new := _new_labels(log, trained, reading.targets)) and log.of_labels:
+    log = log.with_only_targets().spelled_as(trained.labels)
+    if with_new and (new := _new_labels(log, trained)) and log.of_labels:
         trained = with_more_labels(trained, new, log.of_labels)
         notes.append(f"{len(new):,} labels that the model never saw are judged by their kind, such as {new[0]!r}")
     present = {label for label, count in zip(log.schema.labels, log.label_counts, strict=True) if count}
@@ -85,18 +85,19 @@ def to_predict_from(
     )
     ends = known.events.ends if trained.inputs or reading.until else np.full(len(known.events.entities), np.inf)
     ended = ends < (np.inf if moment is None else edge(moment, tick))
-    notes += [f"{ended.sum():,} entities have ended, and get no prediction"] * bool(ended.any())
+    notes += [f"entities that have ended, and get no prediction: {ended.sum():,}"] * bool(ended.any())
+    cautions += unknown_features(trained.inputs, log.events.side) if trained.inputs and log.events.side else []
     edition = log.provenance.edition
     return Histories(known.events, moment, window, edition, known.left_out, notes, cautions, trained, ended)
 
 
-def _new_labels(log: EventLog, trained: Schema, targets: list[str] | None) -> list[str]:
+def _new_labels(log: EventLog, trained: Schema) -> list[str]:
     """Those that the table holds and describes, and the rest of its catalogue, as far as there is room."""
     if not (trained.inputs and trained.inputs.of_labels.terms and log.of_labels):
         return []
-    known, is_described = set(trained.labels), places_in(log.of_labels, log.schema.labels) >= 0
+    known, is_described = set(trained.labels), places_in(log.of_labels.features.index, log.schema.labels) >= 0
     held = [own for own in compress(log.schema.labels, is_described & (log.label_counts > 0)) if own not in known]
-    return held + unsold_labels(log, trained.labels + held, targets) if len(known) + len(held) <= MAX_LABELS else []
+    return held + unsold_labels(log, trained.labels + held) if len(known) + len(held) <= MAX_LABELS else []
 
 
 def _require_near(moment: float, log: EventLog, trained: Schema) -> None:

@@ -1,7 +1,7 @@
 """A source's events with all its labels, as the cache keeps them."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -33,6 +33,7 @@ class EventLog:
     periods: Periods | None = None
     """Where it is split by time."""
     of_labels: Attributes | None = None
+    targets: list[str] = field(default_factory=list)
 
     def before(self, moment: float) -> EventLog:
         events = self.events.before(moment)
@@ -65,18 +66,18 @@ class EventLog:
         labels = [spellings.get(id_key(name), name) if name in unknown else name for name in self.schema.labels]
         return replace(self, schema=replace(self.schema, labels=labels))
 
-    def with_only_targets(self, targets: list[str] | None) -> EventLog:
+    def with_only_targets(self) -> EventLog:
         """The events that hold any, and each entity's first. The other labels stay among the facts."""
-        if not targets:
+        if not (targets := self.targets):
             return self
-        schema, origin = self.schema, self.provenance.origin
+        schema = self.schema
         kept = are_targets(schema.labels, schema.groups, targets)
         events = self.events.relabelled(np.where(kept, kept.cumsum() - 1, -1).astype(np.int32))
         holds = np.diff(events.label_starts) > 0
         holds[events.starts[:-1]] = True
         labels, groups = list(compress(schema.labels, kept)), list(compress(schema.groups, kept))
         events, provenance = events.only(holds), replace(self.provenance, notes=[*self.provenance.notes])
-        provenance.notes.append(f"{len(kept) - len(labels):,} labels of {origin} are inputs and no targets")
+        provenance.notes.append(f"labels that are inputs and no targets: {len(kept) - len(labels):,}")
         schema = replace(schema, labels=labels, groups=groups, median_gap=events.median_gap())
         return replace(self, events=events, schema=schema, label_counts=self.label_counts[kept], provenance=provenance)
 
@@ -88,7 +89,7 @@ class EventLog:
             names = None if table.special is None else table.special.to_dict()
             facts["of_labels"] = vars(table) | {"features": table.features.to_dict("split"), "special": names}
         arrays = {name: own for name, own in (arrays | more).items() if own is not None}
-        return arrays, facts | {"provenance": vars(self.provenance)}
+        return arrays, facts | {"provenance": vars(self.provenance), "targets": self.targets}
 
     @classmethod
     def unpacked(cls, arrays: dict[str, Any], facts: dict[str, Any]) -> EventLog:
@@ -99,7 +100,15 @@ class EventLog:
         if table := facts.get("of_labels"):
             names = table["special"] and pd.Series(table["special"])
             table = Attributes(**table | {"features": pd.DataFrame(**table["features"]), "special": names})
-        return cls(events, Schema.of(facts["schema"]), label_counts, provenance, periods and Periods(*periods), table)
+        return cls(
+            events,
+            Schema.of(facts["schema"]),
+            label_counts,
+            provenance,
+            periods and Periods(*periods),
+            table,
+            facts["targets"],
+        )
 
 
 def to_log(coded: CodedRows, table: PlainTable, targets: list[str] | None) -> EventLog:
@@ -119,4 +128,4 @@ def to_log(coded: CodedRows, table: PlainTable, targets: list[str] | None) -> Ev
         )
     schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
     counts = np.bincount(events.label_ids, minlength=len(coded.labels))
-    return EventLog(events, schema, counts, table.provenance, of_labels=table.of_labels)
+    return EventLog(events, schema, counts, table.provenance, of_labels=table.of_labels, targets=targets or [])

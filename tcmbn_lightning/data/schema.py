@@ -69,8 +69,8 @@ class Inputs:
     label_dates: dict[str, list[float]]
     amounts: list[float]
     """Each label's mean in training, which is NaN where it came without any. Empty without an amount."""
-    has_targets: bool
-    """Whether other labels come between the events."""
+    targets: list[str]
+    """The user's. With any, other labels come between the events."""
     columns: list[str]
     """Those that any later table must have, as in `entity.born`."""
     hidden: tuple[str, str] | None = None
@@ -114,7 +114,12 @@ class Schema:
     def of(cls, fields: dict[str, Any]) -> Schema:
         """From what `asdict` gave."""
         clock, inputs = fields.get("clock"), fields.get("inputs")
-        return replace(cls(**fields), clock=clock and Clock(**clock), inputs=inputs and Inputs.of(inputs))
+        return replace(
+            cls(**fields),
+            features=tuple(fields.get("features", cls.features)),
+            clock=clock and Clock(**clock),
+            inputs=inputs and Inputs.of(inputs),
+        )
 
     @property
     def width(self) -> int:

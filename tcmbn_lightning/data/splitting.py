@@ -64,7 +64,7 @@ def to_learn_from(log: EventLog, reading: Reading, unrounded: Floats | None) -> 
                 f"--data.targets {target!r} is no label or group of {log.provenance.origin}, where * stands for "
                 f"anything. Its labels are like {schema.labels[0]!r}, and its groups: {schema.group_names or 'none'}."
             )
-    return whole.with_only_targets(reading.targets)
+    return whole.with_only_targets()
 
 
 def _shares_clock(log: EventLog, reading: Reading) -> bool:

@@ -78,6 +78,7 @@ class EventsData(StreamData):
         label_features: Its columns that are inputs, or without it those of the events.
         label_name: The column that people read, in either table.
         kinds: Where a feature is not what it looks like, as in {store: category}. Or number, or date.
+        screen_features: false keeps the features that show no link with what comes.
         attributes: false leaves out the amounts, features and ends that a named data set or MEDS brings.
         cache: Keep what was read from large files in the user's cache folder.
     """
@@ -116,6 +117,7 @@ class EventsData(StreamData):
         label_features: str | list[str] | None = None,
         label_name: str | None = None,
         kinds: dict[str, str] | None = None,
+        screen_features: bool = True,
         attributes: bool = True,
     ) -> None:
         super().__init__()
@@ -159,7 +161,8 @@ class EventsData(StreamData):
     @cached_property
     def _own(self) -> Dataset:
         most = self.log.provenance.setting("max_labels", self.hparams["max_labels"])
-        return screened(with_common_labels(self.log, self.hparams["min_label_count"], most, self.reading.targets))
+        own = with_common_labels(self.log, self.hparams["min_label_count"], most)
+        return screened(own) if self.hparams["screen_features"] else own
 
     @property
     def dataset(self) -> Dataset:
@@ -264,7 +267,7 @@ class EventsData(StreamData):
 
     def settled(self) -> dict[str, Any]:
         separator = self.log.provenance.setting("label_separator", self.reading.label_separator)
-        kinds = (self.reading.kinds or {}) | self.log.provenance.defaults.get("kinds", {})
+        kinds = (self.reading.kinds or {}) | self.log.provenance.kinds
         return {"label_separator": separator, "kinds": kinds or None}
 
     def paths(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:

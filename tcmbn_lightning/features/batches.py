@@ -78,7 +78,7 @@ class Batches:
         self._scales = Scales.of(schema) if "habits" in schema.features else None
         inputs = schema.inputs if "habits" in schema.features else None
         self._describer = (
-            Describer(events, schema) if inputs and (set(inputs.named()) - {AMOUNT} or inputs.has_targets) else None
+            Describer(events, schema) if inputs and (set(inputs.named()) - {AMOUNT} or inputs.targets) else None
         )
         self._amounts = Amounts(events, inputs) if inputs and inputs.amounts else None
 
@@ -90,9 +90,8 @@ class Batches:
         if clock and "trends" in self._features:
             features["trends"] = self._trends.of(self._asked(examples))
             features["outcomes"] = outcomes = self._outcomes(examples, clock.tick)
-            gaps = np.where(
-                outcomes.happened, gaps, np.minimum(outcomes.longest, self._ends[examples.entities] - examples.as_of)
-            )
+            silences = np.minimum(outcomes.longest.numpy(), self._ends[examples.entities] - examples.as_of)
+            gaps = np.where(outcomes.happened, gaps, silences)
         if self._describer:
             features["described"] = self._describer.of(examples)
         if self._amounts:

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamkit.arrays import Floats32, Indices
+from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.data.examples import Examples
+from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.features.described import NOW, USUAL
 
@@ -79,32 +81,32 @@ def _groups(entities: Indices) -> Indices:
 
 
 def _sample(dataset: Dataset, examples: Examples) -> tuple[Floats32, Floats32, Floats32]:
-    """The slots of entities and of events, and the outcomes beyond what simple habits explain."""
+    """The slots of entities and of events, and the outcomes beyond what the entities' pace explains."""
     events, schema = dataset.events, replace(dataset.schema, features=("counts", "habits"))
     common, parts = np.argsort(-np.array(schema.rates), kind="stable")[:MOST_LABELS], []
     for own, batch in Batches(events, examples, schema, len(events.times) + 2).in_order():
         assert batch.described
-        held, counts = batch.targets.numpy(), batch.counts.labels.dense().numpy()
-        shares, came = counts[:, common] / batch.counts.events.numpy()[:, None], own.until > own.latest
-        sizes, gaps = held.sum(1), np.log1p(batch.gaps.numpy().clip(0) / schema.training_gap)
-        whole = [np.log1p(sizes), (held * (counts > 0)).sum(1) / sizes.clip(1), gaps * (not schema.horizon)]
-        if batch.amounts and schema.inputs:
-            known, sums = batch.amounts
-            ratios = np.nan_to_num(sums.numpy() / np.array(schema.inputs.amounts)[known.labels.numpy()])
-            whole.append(
-                np.log1p(
-                    np.bincount(known.rows, ratios, own.size) / np.bincount(known.rows, known.values, own.size).clip(1)
-                )
-            )
         slots = batch.described.of_entities.numpy(), batch.described.of_events.numpy()[:, [NOW, USUAL]]
-        parts.append((*slots, batch.habits.of_entities.numpy(), came, np.column_stack(whole), held[:, common], shares))
-    of_entities, of_events, habits, came, overall, held, shares = map(np.concatenate, zip(*parts, strict=True))
-    habits, outcomes = (
-        np.column_stack([habits, np.ones(len(came))]),
-        np.zeros((len(came), overall.shape[1] + len(common))),
-    )
-    outcomes[came] = _unexplained(np.column_stack([overall, held])[came], np.column_stack([habits, shares])[came])
+        parts.append(
+            (*slots, batch.habits.of_entities.numpy(), own.until > own.latest, _outcomes(batch, schema, common))
+        )
+    of_entities, of_events, habits, came, outcomes = map(np.concatenate, zip(*parts, strict=True))
+    habits = np.column_stack([habits, np.ones(len(came))])
+    outcomes[came], outcomes[~came] = _unexplained(outcomes[came], habits[came]), 0
     return of_entities, of_events, np.column_stack([outcomes, _unexplained(came[:, None], habits)]).astype(np.float32)
+
+
+def _outcomes(batch: Batch, schema: Schema, common: Indices) -> Floats:
+    """Where an event came: the common labels, the number of labels, the share of repeats, the gap and the amount."""
+    held, is_repeat = batch.targets.numpy(), batch.counts.labels.dense().numpy() > 0
+    sizes, gaps = held.sum(1), batch.gaps.numpy().clip(0) / schema.training_gap * (not schema.horizon)
+    outcomes = [held[:, common], np.log1p(sizes), (held * is_repeat).sum(1) / sizes.clip(1), np.log1p(gaps)]
+    if batch.amounts and schema.inputs:
+        known, sums = batch.amounts
+        ratios = np.nan_to_num(sums.numpy() / np.array(schema.inputs.amounts)[known.labels.numpy()])
+        total, count = (np.bincount(known.rows, own, len(held)) for own in (ratios, known.values))
+        outcomes.append(np.log1p(total / count.clip(1)))
+    return np.column_stack(outcomes).astype(float)
 
 
 def _unexplained(outcomes: np.ndarray, by: np.ndarray) -> np.ndarray:

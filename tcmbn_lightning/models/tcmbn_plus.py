@@ -171,6 +171,8 @@ class TCMBNPlus(EventModel):
             decay, rate = HORIZON_DECAY * decay, rate if dataset.is_final else HORIZON_RATE * rate
         strengths: dict[Tensor, int] = {parameter: int(parameter.ndim > 1) for parameter in self.parameters()}
         strengths[self.sets.logits] = 0
+        if head := self.amount_head:
+            strengths |= dict.fromkeys([head.from_pairs.weight, head.from_context.weight], 0)
         # These have weights for each label, and so are the first to learn noise.
         strengths |= dict.fromkeys([encoder.from_labels.weight, encoder.to_tilts.weight], 3)
         of_labels = {encoder.from_labels.weight, encoder.label_inputs, encoder.label_outputs, self.sets.logits}

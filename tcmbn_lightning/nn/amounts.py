@@ -11,6 +11,8 @@ from tcmbn_lightning.nn.counting import PAIR_WIDTH, Encoded
 FURTHEST = 14
 # Before any training, that logarithm is the pair's own, in these parts.
 FIRST_GUESS = {"mean_amount": 0.6, "late_amount": 0.3}
+# And the entity's mean, for a label that is new to it and for one that is not.
+OF_ENTITY = 0.7, 0.3
 
 
 class AmountHead(nn.Module):
@@ -34,6 +36,9 @@ class AmountHead(nn.Module):
                 parameter.zero_()
             for name, part in FIRST_GUESS.items():
                 self.from_pairs.weight[0, AMOUNT_FEATURES.index(name) - len(AMOUNT_FEATURES)] = part
+            self.from_context.weight[:, AMOUNT_FEATURES.index("mean_amount") - len(AMOUNT_FEATURES)] = torch.tensor(
+                OF_ENTITY
+            )
 
     def forward(self, history: Encoded) -> Tensor:
         """[examples, labels]: the mean amount in one event that holds the label."""

@@ -24,7 +24,7 @@ class AttributeEncoder(nn.Module):
         of_entities, of_events = inputs.of_entities, inputs.of_events
         self.from_entity = nn.Parameter(torch.zeros(of_entities.slots, width))
         self.from_events = nn.Parameter(torch.zeros(len(CHANNELS) * of_events.slots, width))
-        self.from_wait = nn.Parameter(torch.zeros(int(inputs.has_targets), width))
+        self.from_wait = nn.Parameter(torch.zeros(int(bool(inputs.targets)), width))
         self.register_buffer("effects", torch.zeros(of_entities.slots, len(rates)))
         self.register_buffer(
             "entity_features", torch.tensor(of_entities.slot_features, dtype=torch.int64), persistent=False

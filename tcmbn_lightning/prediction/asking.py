@@ -56,12 +56,7 @@ class Asking:
         """A next event is described as of the last one, as in training. The silence since then only delays it."""
         examples, moments = after(self.events, self.events.starts[1:] - 1), np.array([self.as_of], float)
         examples = examples._replace(as_of=moments.repeat(examples.size)) if self.schema.horizon else examples
-        if (
-            self.schema.inputs
-            and self.schema.inputs.has_targets
-            and (side := self.events.side)
-            and not self.schema.horizon
-        ):
+        if self.schema.inputs and self.schema.inputs.targets and (side := self.events.side) and not self.schema.horizon:
             before = np.nextafter(np.inf if self.as_of is None else self.as_of, -np.inf)
             last = side.of_events.first_after(np.full(examples.size, before), side.owners) - 1
             has_any = last >= side.of_events.starts[side.owners]

@@ -14,6 +14,7 @@ from tcmbn_lightning.prediction.asking import Asking, to_the_second
 
 # Label rows of history, over all the futures that are drawn together.
 ROWS_AT_ONCE = 2**22
+COLUMNS = ["entity", "sample", "step", "time", "label"]
 
 
 def sample_futures(model: EventModel, histories: Histories, steps: int, samples: int) -> pd.DataFrame:
@@ -21,6 +22,8 @@ def sample_futures(model: EventModel, histories: Histories, steps: int, samples:
     if model.schema.horizon:
         raise UserError("A model with a horizon has no order of events. For futures, fit one without a horizon.")
     events = (asking := Asking.of(model, histories)).events
+    if not len(events.entities):
+        return pd.DataFrame(columns=COLUMNS)
     sequences, numbers = np.divmod(np.arange(len(events.entities) * samples), samples)
     sizes = (events.lengths + np.diff(events.label_starts[events.starts]))[sequences]
     cuts = np.unique(np.cumsum(sizes) // ROWS_AT_ONCE, return_index=True)[1][1:]
@@ -30,7 +33,7 @@ def sample_futures(model: EventModel, histories: Histories, steps: int, samples:
         for step in _steps(replace(asking, events=events.of_sequences(sequences[chosen])), steps)
     ]
     rows = pd.concat(drawn).sort_values(["future", "step"], kind="stable", ignore_index=True)
-    return rows[["entity", "sample", "step", "time", "label"]]
+    return rows[COLUMNS]
 
 
 @torch.no_grad()

@@ -162,5 +162,7 @@ class Predictor:
         names = [str(name).strip() for name in ([names] if pd.api.types.is_scalar(names) else names)]
         if unknown := [name for name in names if name not in self.labels]:
             near = difflib.get_close_matches(unknown[0], self.labels, cutoff=0)
-            raise UserError(f"The model has no label {unknown[0]!r}. The nearest are {', '.join(map(repr, near))}.")
+            raise UserError(
+                f"The model predicts no label {unknown[0]!r}. The nearest are {', '.join(map(repr, near))}."
+            )
         return sorted(set(map(self.labels.index, names)))

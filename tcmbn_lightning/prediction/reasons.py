@@ -18,6 +18,8 @@ LEAST_INFLUENCE = 0.15
 
 def reasons(asking: Asking, examples: Examples, batch: Batch, rows: Indices, labels: Indices) -> list[str]:
     """For these cells, which are in the order of the examples."""
+    if not len(rows):
+        return []
     events, schema, tallies = asking.events, asking.schema, asking.batches.tallies(examples)
     places = np.full((examples.size, len(schema.labels)), -1)
     owners = np.arange(examples.size).repeat(np.diff(tallies.offsets))

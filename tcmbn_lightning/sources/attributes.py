@@ -67,10 +67,13 @@ class RowColumns:
 
 
 def with_tables(db: DuckDBPyConnection, table: PlainTable, reading: Reading) -> PlainTable:
-    """With the user's tables of entities and of labels, in place of a data set's own."""
+    """With the user's tables of entities and of labels, in place of a data set's own. Its ends stay, unless named."""
     if reading.entity_table is not None:
         ids = [reading.entity, "entity", *table.provenance.defaults.get("entity_ids", [])]
-        table = replace(table, of_entities=read_entities(db, _source(reading.entity_table), ids, reading, table))
+        own = read_entities(db, _source(reading.entity_table), ids, reading, table)
+        if not reading.until and table.of_entities and (ends := table.of_entities.special) is not None:
+            own.special = ends
+        table = replace(table, of_entities=own)
     elif (reading.entity_features or reading.until) and not table.of_entities:
         named = ", ".join(map(repr, filter(None, [*(reading.entity_features or []), reading.until])))
         raise UserError(
@@ -85,6 +88,9 @@ def with_tables(db: DuckDBPyConnection, table: PlainTable, reading: Reading) -> 
         *table.features.items(),
         *(own for side in (table.of_entities, table.of_labels) if side for own in side.kinds.items()),
     ]
+    features = {column_key(own) for name in table.provenance.kinds for own in (name, name.partition(".")[2])}
+    if idle := [name for name in reading.kinds or {} if "." not in name and column_key(name) not in features]:
+        table.provenance.notes.append(f"--data.kinds names {idle[0]!r}, which is no feature")
     if table.time_unit != DAYS and (dated := next((name for name, kind in kinds if kind == "date"), None)):
         raise UserError(
             f"The feature {dated!r} holds dates, which become ages, but the events' times are plain numbers. "
@@ -139,12 +145,12 @@ def _keyed(
     optional: list[str],
 ) -> tuple[TextTable, str]:
     """The table, and its column of ids as SQL."""
-    fix = f"The {setting} needs the column {ids[0]!r}, and all that are named as its features."
+    fix = f"It needs the column {ids[0]!r}, and all that are named as features, as the end or as the name."
     try:
         table = read_table(db, source, required, [*ids, *optional], fix=fix, keeps_blank=True)
     except UserError as error:
-        raise UserError(str(error).replace(FRAME, f"The {setting}")) from error
-    table.origin = f"The {setting}" if table.origin == FRAME else table.origin
+        raise UserError(str(error).replace(FRAME, setting)) from error
+    table.origin = setting if table.origin == FRAME else table.origin
     table.first_rows = {} if FRAME in table.first_rows else table.first_rows
     if not (key := next(filter(table.has, ids), None)):
         raise UserError(f"{table.origin} has no column {' or '.join(map(repr, dict.fromkeys(ids)))} for its ids.")
@@ -162,7 +168,7 @@ def _features(
         kind = given.get(column_key(f"{role}.{name}"), given.get(column_key(name)))
         fix = f", or fit with --data.kinds '{{{name}: category}}'"
         found[name] = own = typed(db, table, name, cast(Kind | None, kind), reading.time_format, fix)
-        provenance.defaults.setdefault("kinds", {})[f"{role}.{name}"] = own.kind
+        provenance.kinds[f"{role}.{name}"] = own.kind
     return found
 
 

@@ -30,7 +30,9 @@ def files_of(reading: Reading, source: Source | None) -> list[Path]:
 
 
 def read_rows(db: DuckDBPyConnection, files: list[Path], reading: Reading, source: Source | None) -> PlainTable:
-    table = _read_events(db, files, reading, source)
+    # A data set's own table of entities then gives at most their ends.
+    beside = replace(reading, entity_features=[], until="" if reading.until else None)
+    table = _read_events(db, files, reading if reading.entity_table is None else beside, source)
     return with_tables(db, table if table.is_users_own else _with_own_columns(db, table, reading), reading)
 
 
@@ -62,9 +64,9 @@ def _read_events(db: DuckDBPyConnection, files: list[Path], reading: Reading, so
             return simulated_table(db, source.stand_in, source.name)
         if callable(source.stand_in):
             return source.stand_in(db)
+    if not _names_columns(reading) and (table := read_meds(db, files, reading)):
+        return table
     if files:
-        if table := read_meds(db, files, reading):
-            return table
         if source and not _names_columns(reading, source) and not split and (table := source.read(db, files, reading)):
             return table
         path = Path(reading.path or common_path(files))
@@ -76,10 +78,14 @@ def _read_events(db: DuckDBPyConnection, files: list[Path], reading: Reading, so
         if sequences:
             require(not split, "--data.split_by", split, "entity, time or test for these files")
             return read_sequences(db, sequences, provenance)
-    fix = NAME_THE_COLUMNS + (f"\nThe data set's own files are {source.files}." if source else "")
+    further = ", ".join(map(repr, dict.fromkeys(reading.event_columns)))
+    fix = NAME_THE_COLUMNS + f"\nThe amount, features and filter need {further}." * bool(further)
+    fix += f"\nThe data set's own files are {source.files}." if source else ""
     return read_any_table(db, files if reading.frame is None else reading.frame, provenance, reading, fix)
 
 
-def _names_columns(reading: Reading, source: Source) -> bool:
+def _names_columns(reading: Reading, source: Source | None = None) -> bool:
     """Then the files are read as any table is, whatever their layout."""
-    return (reading.entity, reading.time) != ("entity", "time") or bool(reading.labels and not source.takes_labels)
+    return (reading.entity, reading.time) != ("entity", "time") or bool(
+        reading.labels and not (source and source.takes_labels)
+    )

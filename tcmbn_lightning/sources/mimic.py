@@ -53,7 +53,7 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
         SELECT subject_id AS entity, admittime AS time, label
         FROM grouped JOIN {timed} USING (hadm_id) WHERE NOT ({unmapped})"""
     provenance.defaults["entity_ids"], table = ["subject_id"], PlainTable(query, DAYS, provenance)
-    if reading.entity_table is None and (reading.attributes or reading.entity_features or reading.until):
+    if reading.attributes or reading.entity_features or reading.until:
         table.of_entities = _patients(db, paths[0], one_file(files, "patients"), reading, table)
     return table
 
@@ -64,7 +64,7 @@ def _patients(
     """Without their own file, only deaths in hospital are known."""
     rows = read_table(db, patients or admissions, ["subject_id"], ["deathtime", "anchor_year", "anchor_age"])
     if not patients:
-        if not rows.has("deathtime"):
+        if not rows.has("deathtime") or reading.entity_features or reading.until:
             return None
         deaths = (
             f"SELECT subject_id, max(deathtime) FILTER (deathtime NOT IN ({MISSING})) AS dod FROM {rows} GROUP BY 1"

@@ -23,6 +23,8 @@ class Provenance:
     """What this source gives the settings that the user has left open."""
     gaps: list[str] = field(default_factory=list)
     """What the tables of entities and labels lack."""
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    """Of the columns that were read as features, as in `entity.born`."""
 
     def setting(self, name: str, given: Any) -> Any:
         return self.defaults.get(name) if given is None else given
@@ -30,7 +32,7 @@ class Provenance:
 
 @dataclass
 class Attributes:
-    """What is known of each entity, or of each label. Both frames are indexed by the id."""
+    """What is known of each entity, or of each label. Both are indexed by the id, though not by the same ones."""
 
     origin: str
     features: pd.DataFrame

@@ -37,7 +37,7 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     provenance = Provenance(f"synthea-{patients}-patients", str(common_path(list(paths.values()))))
     provenance.notes.append("Synthea's patients are simulated.")
     provenance.defaults["entity_ids"], table = IDS, PlainTable(query, DAYS, provenance)
-    if (file := one_file(files, "patients")) and reading.entity_table is None and has_columns(db, file, PATIENTS[:1]):
+    if (file := one_file(files, "patients")) and has_columns(db, file, PATIENTS[:1]):
         found = [name for name in PATIENTS if has_columns(db, file, [name])]
         reading = reading.with_own(entity_features=found, until="deathdate" * has_columns(db, file, ["deathdate"]))
         if reading.entity_features or reading.until:

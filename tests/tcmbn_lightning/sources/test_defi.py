@@ -110,3 +110,11 @@ def test_the_real_log_equals_a_reading_by_pandas(real_data):
     expected = {(row.user, int(row.timestamp), label) for row in rows.itertuples() for label in (row.type, row.reserve)}
     assert {(entity, round(days * DAY), label) for entity, days, label in as_rows(data)} == expected
     assert data.counts() == {"data/sequences": 6086, "data/events": 36_278, "data/labels": 50}
+
+
+def test_the_amount_is_the_coins_and_a_liquidations_is_its_collateral():
+    header = "timestamp,user,type,reserve,amount,collateralReserve,collateralAmount\n"
+    write_files({"rpi.csv": header + "1600000000,w,borrow,DAI,5,,\n1600000100,w,liquidation,,,WETH,7\n"})
+    data = loaded_file("rpi.csv", source=DefiData)
+    found = pd.Series(data.events.amounts, [data.schema.labels[own] for own in data.events.label_ids])
+    assert found.dropna().to_dict() == {"DAI": 5, "WETH": 7}

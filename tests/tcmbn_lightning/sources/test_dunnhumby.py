@@ -64,3 +64,19 @@ def test_the_real_two_year_files_equal_a_reading_by_pandas(real_data):
     rows = lines.assign(entity=lines.household_key, time=lines.DAY, label=departments)
     assert_holds(loaded_dunnhumby(folder), most_frequent(rows, 24))
     assert_holds(loaded_dunnhumby(folder, max_labels=0), rows)
+
+
+def test_quantities_the_levels_above_a_label_and_demographics_come_along():
+    lines = "household_key,DAY,PRODUCT_ID,QUANTITY\n5,1,10,2\n5,1,10,1\n5,4,11,7\n5,5,11,9\n"
+    products = "PRODUCT_ID,DEPARTMENT,SUB_COMMODITY_DESC\n10,MEAT,HAM\n11,DELI,OLIVES\n"
+    write_files(
+        {
+            "d/transaction_data.csv": lines,
+            "d/product.csv": products,
+            "d/hh_demographic.csv": "household_key,AGE_DESC\n5,65+\n",
+        }
+    )
+    data = loaded_dunnhumby("d", labels="product_id", where="quantity < 9 or department == 'MEAT'")
+    assert (data.events.amounts.tolist(), data.schema.shown) == ([3, 7], ["HAM", "OLIVES"])
+    assert data.log.of_labels.features.department.to_dict() == {"10": "MEAT", "11": "DELI"}
+    assert data.events.side.of_entities.categories("age_desc").tolist() == ["65+"]

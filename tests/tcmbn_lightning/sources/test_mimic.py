@@ -92,3 +92,22 @@ def test_the_real_files_equal_a_reading_by_pandas(real_data, groups, name):
     rows = diagnoses[["hadm_id", "label"]].merge(admissions)
     data = loaded_mimic(real_data(name), stage="fit")
     assert_holds(data, pd.DataFrame({"entity": rows.subject_id, "time": days(rows.admittime), "label": rows.label}))
+
+
+@pytest.mark.parametrize(
+    "patients",
+    [
+        "SUBJECT_ID,GENDER,DOB,DOD\n1,F,1950-07-01,1970-03-02\n",
+        "subject_id,gender,anchor_age,anchor_year,dod\n1,F,20,1970,1970-03-02\n",
+    ],
+)
+def test_patients_give_birth_sex_and_death_in_either_edition(patients):
+    write_files(
+        {
+            "m/admissions.csv": ADMISSIONS,
+            "m/diagnoses_icd.csv": "hadm_id,icd9_code\n10,0389\n11,4019\n",
+            "m/patients.csv": patients,
+        }
+    )
+    events = loaded_mimic("m").events
+    assert (events.ends.tolist(), sorted(events.side.of_entities.values)) == ([60], [-7124, 1])

@@ -49,3 +49,11 @@ def test_the_real_exports_equal_a_reading_by_pandas(real_data, name):
         times = days(visits.set_index("ENCOUNTER").START)
     labels = rows.groupby("CODE").DESCRIPTION.transform("min") + " [" + rows.CODE + "]"
     assert_holds(loaded_synthea(folder), rows.assign(entity=rows.PATIENT, time=rows.ENCOUNTER.map(times), label=labels))
+
+
+def test_patients_give_birth_sex_and_death_unless_that_is_turned_off():
+    write_files(FILES | {"output/csv/patients.csv": "Id,BIRTHDATE,DEATHDATE,GENDER\np,1960-01-01,1970-02-10,F\n"})
+    events = loaded_synthea("output").events
+    assert (events.ends.tolist(), events.side.of_entities.values.tolist()) == ([40], [-3653, 1])
+    assert loaded_synthea("output", attributes=False).events.side is None
+    assert len(as_rows(loaded_synthea("output", where="group == 'condition' and time < '1970-02-01'"))) == 2
