@@ -129,7 +129,9 @@ class TensorTask(Task[SFTL, TensorData], serves=SFTL):
         return {
             "fit/seconds": self._tuning_seconds + seconds,
             "fit/tuning_seconds": self._tuning_seconds,
-            "train/entries_per_second": self._pass.entries_learned / seconds if seconds else 0.0,
+            "train/entries_per_second": self._pass.entries_learned / (seconds - self._back_test.seconds)
+            if seconds
+            else 0.0,
             "data/rows_late": int(self._pass.skipped[LATE]),
             **{f"alarms/{kind}": int((kinds == n).sum()) for n, kind in enumerate(KINDS)},
             **{name: float(score) for name, score in self.trainer.callback_metrics.items()},

@@ -1,5 +1,6 @@
 """Forecasts made at points along the pass, of the entries that it has yet to read."""
 
+import time
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -35,12 +36,14 @@ class BackTest(Callback):
     def __init__(self) -> None:
         self._parts: list[Forecasts] = []
         self._is_done, self.before_the_run = False, NO_READINGS
+        self.seconds = 0.0
 
     @property
     def forecasts(self) -> Forecasts | None:
         return Forecasts(*map(np.concatenate, zip(*self._parts, strict=True))) if self._parts else None
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.seconds = 0.0
         # A resumed pass has its earlier readings in its own table.
         self.before_the_run = NO_READINGS if pl_module.position else pl_module.state.last_values.latest()
 
@@ -49,6 +52,7 @@ class BackTest(Callback):
         self._is_done = batch.stop == len(data.entries)
         if start not in (0, *data.origins) or not np.isfinite(now := state.latest.time):
             return
+        started = time.perf_counter()
         random, ends = np.random.default_rng(start), band_ends(state, data.entries)
         edges = [max(data.entries.place_after(now + end), start) for end in (0, *ends)]
         for band, (first, last) in enumerate(pairwise(edges)):
@@ -58,6 +62,7 @@ class BackTest(Callback):
                 means, _, lowers, uppers = state.predict(asked[is_train])
                 same = np.full(count, band), np.full(count, now)
                 self._parts.append(Forecasts(places[is_train], *same, means, lowers, uppers))
+        self.seconds += time.perf_counter() - started
 
     def state_dict(self) -> dict[str, Any]:
         """Only a pass that was stopped has any use for them."""

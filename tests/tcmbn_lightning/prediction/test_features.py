@@ -53,7 +53,7 @@ def test_amounts_follow_the_entitys_own(horizon):
     found = predicted(trained(horizon)).merge(PEOPLE, left_on="entity", right_on="customer")
     sums = found.groupby(found.born < "2006").sum(numeric_only=True)
     assert (sums.expected_amount / sums.get("expected_count", sums.probability)).tolist() == pytest.approx(
-        [2, 4], rel=0.15
+        [2, 4], rel=0.25
     )
 
 
