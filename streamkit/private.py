@@ -38,3 +38,8 @@ def starts_by_command(ddp: Any) -> bool:
 def is_hooked(module: Any) -> bool:
     hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     return bool(hooks) or "forward" in vars(module)
+
+
+def average_of(weight_averaging: Any) -> Any:
+    """Its `AveragedModel`."""
+    return weight_averaging._average_model

@@ -68,13 +68,26 @@ def load(path: str | os.PathLike) -> Predictor:
     """A run's `final.ckpt` or `best.ckpt`, or what `Predictor.save` wrote."""
     if "schema" not in (checkpoint := read_checkpoint(Path(path))):
         raise UserError("The checkpoint is not that of an event model.")
-    stored = checkpoint["settings"]["model"]
-    return _predictor(defined_class(EventModel, stored["class_path"])(**stored["init_args"]), checkpoint)
+    return _predictor(_new_model(checkpoint), checkpoint)
 
 
 def _predictor(model: Any, checkpoint: dict[str, Any]) -> Predictor:
     model.task.load(checkpoint)
-    return Predictor(model.cpu(), checkpoint)
+    return Predictor(model.cpu(), checkpoint, _update)
+
+
+def _update(checkpoint: dict[str, Any], data: EventsData, verbose: bool) -> Predictor:
+    model, seed = _new_model(checkpoint), checkpoint["settings"]["seed_everything"]
+    quiet_lightning()
+    seed_everything(seed, verbose=False)
+    with exiting_on_sigterm(), scratch_folder() as scratch:
+        path = Pipeline("update", model, data, {}, "", scratch, verbose).update(checkpoint)
+        return _predictor(_new_model(checkpoint), read_checkpoint(path))
+
+
+def _new_model(checkpoint: dict[str, Any]) -> EventModel:
+    stored = checkpoint["settings"]["model"]
+    return defined_class(EventModel, stored["class_path"])(**stored["init_args"])
 
 
 def _sorted_out(settings: dict[str, Any]) -> list[dict[str, Any]]:

@@ -26,21 +26,23 @@ from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.datamodules.training_record import TrainingRecord
 from tcmbn_lightning.evaluation.causality import Causality
 from tcmbn_lightning.evaluation.comparison import Comparison, compare
-from tcmbn_lightning.evaluation.horizon_scoring import HorizonScoring
+from tcmbn_lightning.evaluation.loss_scoring import LossScoring
 from tcmbn_lightning.evaluation.scoring import GapScoring, Scoring
 from tcmbn_lightning.evaluation.totals import amount_scales
 from tcmbn_lightning.graphs.callback import LabelGraphs
 from tcmbn_lightning.migrations import migrate
 from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
 from tcmbn_lightning.prediction.forecasts import Rows, write_forecasts
 from tcmbn_lightning.report.score_tables import console_scores
 from tcmbn_lightning.report.sections import event_report
+from tcmbn_lightning.report.update import before_update
 from tcmbn_lightning.sources.source import named_columns
 from tcmbn_lightning.training.averaging import RunningAverage
 from tcmbn_lightning.training.cpu_settings import CpuSettings
 from tcmbn_lightning.training.epoch_figures import EpochFigures
 
-PATIENCE, HORIZON_PATIENCE = 8, 2
+PATIENCE, SHORT_PATIENCE = 8, 2
 # A horizon's steps are short, so only every fourth joins the average.
 AVERAGED_STEPS = 4
 # Of the epochs that the best weights took, so many more are spent on all the periods.
@@ -63,7 +65,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         )
         if self._is_final:
             return [CpuSettings(), EpochFigures(), *averaging]
-        patience = model.patience or (HORIZON_PATIENCE if has_horizon else PATIENCE)
+        patience = model.patience or (SHORT_PATIENCE if has_horizon else PATIENCE)
         stopping = EarlyStopping(
             model.monitor, model.least_gain, patience, mode=model.monitor_mode, strict=False, check_finite=False
         )
@@ -71,7 +73,8 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
             CpuSettings(),
             Causality(),
             Scoring(),
-            HorizonScoring() if has_horizon else GapScoring(),
+            LossScoring(),
+            GapScoring(),
             self._epoch_figures,
             stopping,
         ]
@@ -90,6 +93,9 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         self.restore(checkpoint, stage)
 
     def set_up(self, stage: str) -> None:
+        if self.data.dataset.learned_until is not None:
+            self._is_final = False
+            return
         if not self.model.built_for:
             others = (own for own in self.trainer.callbacks if not isinstance(own, RunningAverage))
             if found := next((own for own in others if isinstance(own, WeightAveraging)), None):
@@ -98,6 +104,8 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
             self.data.use_labels_of(self.model.schema, training=stage == "fit")
             self.model.start_from(self.data.dataset)
         self._match(self.model.schema, stage)
+        if self.model.schema.core and not self.model.patience and (stopping := self.trainer.early_stopping_callback):
+            stopping.patience = min(stopping.patience, SHORT_PATIENCE)
         if self._is_final and self._record:
             self.data.serve(dataset := self.data.dataset.all_for_training())
             self.model.built_for, self._is_final = dataset.schema, False
@@ -160,8 +168,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         readings = checkpoint["settings"]["data"]["init_args"], self.data.hparams
         for columns in dict.fromkeys(map(named_columns, readings)):
             require_no_data(output, columns, ["probability", "predicted"])
-        # The moment of a back-test is not that of every later prediction, unless it is given anew.
-        as_of = None if self.data.reading.as_of == readings[0].get("as_of") else self.data.reading.as_of
+        as_of = self._new_as_of(checkpoint)
         return write_forecasts(self.model, self.histories(checkpoint, options["as_of"] or as_of, True), output, rows)
 
     def chosen(self) -> dict[str, Any]:
@@ -175,6 +182,23 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
     def begin_final(self, best_epoch: int) -> int:
         self._is_final = self.data.dataset.periods is not None
         return math.ceil(best_epoch * FINAL_SHARE) * self._is_final
+
+    def begin_update(self, checkpoint: dict[str, Any]) -> tuple[dict[str, float], list[RenderableType]]:
+        self.load(checkpoint)
+        model, data, known = self.model, self.data, len(self.model.schema.labels)
+        if not (isinstance(model, TCMBNPlus) and model.schema.clock and self._record):
+            raise UserError(
+                "An update needs a TCMBNPlus whose entities share a clock, so that some rows are later than all it has "
+                "learned.\nTo train this model further, give its last.ckpt to `lightning fit`."
+            )
+        data.serve_update(model.schema, until := self._record.until, self._new_as_of(checkpoint))
+        self._require_same_edition(checkpoint, data.edition)
+        model.take_over(model, data.schema)
+        scores, shown = before_update(model, data, until, known)
+        data.serve(dataset := data.dataset.all_for_training())
+        model.built_for, self._is_final = dataset.schema, True
+        self._record = replace(TrainingRecord.of(data, self._record), is_final=True)
+        return scores, shown
 
     def compare(self, split: str) -> dict[str, float]:
         self._comparison = compare(self.model, self.data, Split[split.upper()])
@@ -196,6 +220,11 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
     def report(self, run: RunFolder, metrics: Mapping[str, Any], split: str) -> Report:
         assert self._comparison
         return event_report(self.model, self.data, run, metrics, split, self._comparison)
+
+    def _new_as_of(self, checkpoint: dict[str, Any]) -> Any:
+        """The moment of a back-test is not that of every later command, unless it is given anew."""
+        as_of = self.data.reading.as_of
+        return None if as_of == checkpoint["settings"]["data"]["init_args"].get("as_of") else as_of
 
     def _match(self, schema: Schema, stage: str) -> None:
         """Have the data served as this model reads it, without scoring what the model has learned."""

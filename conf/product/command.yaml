@@ -11,6 +11,7 @@ installed_data: Dunnhumby's one-year edition is installed with this program.
 # Each one's function, and its line in `lightning --help`.
 commands:
   fit: [streamkit.cli.subcommands:fit, "Train a model, then score its best checkpoint on the test split"]
+  update: [streamkit.cli.subcommands:update, "Score a checkpoint on a table's later rows, and then learn from them"]
   validate: [streamkit.cli.subcommands:validate, Score a checkpoint on the validation split]
   test: [streamkit.cli.subcommands:test, Score a checkpoint on the test split]
   predict: [streamkit.cli.subcommands:predict, "Write each entity's next event or horizon, or a tensor's forecasts and fills"]
@@ -33,6 +34,7 @@ examples:
   - lightning fit --config tcmbn_defi --trainer.max_epochs 20
   - lightning fit --config events --data.path orders.csv --data.entity customer --data.time date --data.labels item
   - lightning fit --ckpt_path runs/RUN/last.ckpt
+  - lightning update --ckpt_path runs/RUN/final.ckpt --data.path orders.csv
   - lightning test --ckpt_path runs/RUN/best.ckpt
   - lightning predict --ckpt_path runs/RUN/best.ckpt --output next.csv --top_k 5
   - lightning graph --ckpt_path runs/RUN/best.ckpt --positions '[1, 101]' --output graphs

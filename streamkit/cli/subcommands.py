@@ -9,6 +9,7 @@ from streamkit.cli.lightning_cli import Options, StreamCLI
 from streamkit.configs import PRODUCT
 from streamkit.errors import UserError
 from streamkit.runs.progress import show
+from streamkit.runs.sharing import join_processes
 from streamkit.runs.trainers import TRAINER_DEFAULTS
 from streamkit.storage.checkpoints import OWN_CLASS
 from streamkit.tables.overwriting import require_apart
@@ -38,6 +39,15 @@ def train(cli: StreamCLI) -> None:
         raise
 
 
+def update(arguments: Sequence[str]) -> None:
+    cli = StreamCLI("update", arguments)
+    if not cli.model.monitor:
+        # A model that learns in one pass has nothing to choose, so its fit simply goes on.
+        return fit(arguments)
+    final = cli.pipeline.update(cli.take_checkpoint())
+    return show(cli.trainer, f"To predict with: {final}", f"Run: {cli.pipeline.run.path}")
+
+
 def validate(arguments: Sequence[str]) -> None:
     _score_checkpoint(StreamCLI("validate", arguments))
 
@@ -54,7 +64,9 @@ def predict(arguments: Sequence[str]) -> None:
     if Path(output).suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"--output must end in .csv or .parquet, but is {output}.")
     require_apart(Path(output), cli.datamodule.paths(checkpoint))
-    if cli.trainer.is_global_zero:
+    if not cli.model.cpu_only:
+        join_processes(cli.trainer)
+    if cli.trainer.is_global_zero or not cli.model.cpu_only:
         options = {name: cli.config[name] for name in PREDICT}
         show(cli.trainer, *cli.model.task.predict(checkpoint, Path(output), options))
 

@@ -1,5 +1,6 @@
 """One run from start to end, for the command and for Python alike: read, train, score the best epoch, and report."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,7 +33,7 @@ class Pipeline:
     """A model, its data, and a trainer that writes to a new run folder. `start` comes first, and `finish` last.
 
     Args:
-        command: fit, validate or test.
+        command: fit, update, validate or test.
         settings: the `Trainer`'s.
         config: all the run's settings, as YAML.
         root: where the run's folder is made; by default the trainer's root.
@@ -108,6 +109,21 @@ class Pipeline:
         """After `finish`, which needs the weights that were scored: go on from them, and write `final.ckpt`."""
         if not self._keeps_best or not (epochs := self.task.begin_final(self.checkpoints.best_epoch or 1)):
             return None
+        return self._go_on(epochs)
+
+    def update(self, checkpoint: dict[str, Any]) -> Path:
+        """In place of all the other steps: score the checkpoint on later rows, learn them, and write `final.ckpt`."""
+        require(self.trainer.world_size == 1, "--trainer.devices", self.trainer.world_size, "1 for an update")
+        scores, shown = self.task.begin_update(checkpoint)
+        self.metrics = {"data": self.data.edition, **self.data.counts(), **scores}
+        self._show(*shown)
+        self.trainer.strategy.connect(self.model)
+        self.run.open(self.trainer)
+        started, path = time.perf_counter(), self._go_on(1)
+        self.run.write_metrics(self.metrics | {"fit/seconds": time.perf_counter() - started})
+        return path
+
+    def _go_on(self, epochs: int) -> Path:
         kept = {name: value for name, value in self._settings.items() if not name.startswith(("min_", "max_", "val_"))}
         settings = kept | FINAL | {"max_epochs": epochs, "max_steps": self.trainer.max_steps}
         trainer, path = make_trainer(settings, [], self.model.cpu_only), self.run.path / "final.ckpt"

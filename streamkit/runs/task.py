@@ -166,6 +166,10 @@ class Task[Model: StreamModel, Data: StreamData](ABC):
         """From here on, train on what was held back too, for so many epochs. 0 where there is no need."""
         return 0
 
+    def begin_update(self, checkpoint: dict[str, Any]) -> tuple[dict[str, float], list[RenderableType]]:
+        """Load it, and from here on train on the data's later rows. Gives its scores on those, and what to show."""
+        raise NotImplementedError
+
     @abstractmethod
     def score_table(self, metrics: Mapping[str, Any], split: str) -> RenderableType:
         """The scores that end a run on the console."""

@@ -1,5 +1,6 @@
 """Times as people write them, turned into float64: dates and Unix time in days, other numbers as they are."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,6 +25,7 @@ UNIX_DAYS = 1157, 115_740
 # What follows the hour. Without it, a year of times has few enough spellings to try every format on each.
 MINUTES = r":[0-5]\d(?::[0-5]\d(?:[.]\d+)?)?"
 PARTS = r"(?i)^(.*?)(?:[ T,]+(\d\d?:\d\d[\d:.]*(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?)?$"
+PLAIN_MOMENT = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d([.]\d{1,6})?)?)?"
 CLOCKS = ["%H:%M", "%I:%M %p", "%I:%M%p"]
 COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 YEAR_LAST = r"[0-3]?\d[0-3]\d(19|20)\d\d"
@@ -80,6 +82,9 @@ def read_times(cells: pd.Series, time_format: str | None) -> tuple[Floats, str]:
 
 def read_time(name: str, text: Any, unit: str, time_format: str | None = None) -> float:
     """One moment, spelled as a table's times may be, or in the table's own format."""
+    if unit == DAYS and not time_format and re.fullmatch(PLAIN_MOMENT, str(text)):
+        with suppress(ValueError):
+            return float(np.datetime64(str(text), "us").astype(np.int64) / 1e6 / SECONDS_A_DAY)
     for spelling in dict.fromkeys([time_format, None] if unit == DAYS else ["number"]):
         with suppress(UserError):
             (time,), own_unit = read_times(pd.Series([str(text)], name="time"), spelling)

@@ -15,7 +15,7 @@ from streamkit.tables.splits import SPLIT_NAMES, has_splits
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 
 BATCH_ROWS = 2**20
-MAX_LABELS_READ = 1_000_000
+MAX_LABELS = 1_000_000
 NO_SPLIT = -1
 
 
@@ -72,9 +72,9 @@ def code_rows(db: DuckDBPyConnection, table: PlainTable, with_splits: bool) -> C
     has_splits(sorted(splits, key=str), provenance.origin, "name every file so, or give --data.split_by entity")
 
     coded = {name: _in_order([part[name].dictionary for part in parts]) for name in ("entity", "label", *texts)}
-    if (count := len(coded["label"][0])) > MAX_LABELS_READ:
+    if (count := len(coded["label"][0])) > MAX_LABELS:
         raise UserError(
-            f"{provenance.origin} has {count:,} different labels, and at most {MAX_LABELS_READ:,} are read. "
+            f"{provenance.origin} has {count:,} different labels, and the limit is {MAX_LABELS:,}. "
             "Give a coarser column as --data.labels."
         )
     for n, part in enumerate(parts):

@@ -7,24 +7,27 @@ from itertools import compress
 
 import numpy as np
 
-from streamkit.arrays import Floats
+from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.ids import id_key
 from streamkit.tables.moments import edge, shown_range, shown_span
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN
+from tcmbn_lightning.data.coded_rows import MAX_LABELS
 from tcmbn_lightning.data.events import SAMPLE_EVENTS, Events
 from tcmbn_lightning.data.examples import Examples, predicting, snapshots, with_moments_between, with_open_gaps
 from tcmbn_lightning.data.grouping import are_targets
 from tcmbn_lightning.data.inputs import require_inputs_of, with_inputs
 from tcmbn_lightning.data.label_facts import unlisted
-from tcmbn_lightning.data.log import MAX_LABELS, EventLog
+from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.shares import with_counts_at
 from tcmbn_lightning.sources.plain_table import Provenance
 
-MAX_GAP_RATIO = 500
+MAX_GAP_RATIO, FEWEST_REPLAYED = 500, 8000
+# With more labels than the first, a table is a large catalogue.
+FEW_LABELS, CORE_LABELS, OWNED_LABELS = 2000, 128, 4096
 MOST_SNAPSHOTS, SPANS_IN_TRAINING, GAPS_IN_HORIZON = 2**20, 12, 8
 
 
@@ -42,6 +45,8 @@ class Dataset:
     periods: Periods | None = None
     """Where it is split by time."""
     is_final: bool = False
+    learned_until: float | None = None
+    """In an update: the time of the latest event that the model had learned before."""
 
     def moments(self, split: Split) -> Floats:
         """With a horizon, those that the split's examples look from."""
@@ -57,6 +62,8 @@ class Dataset:
         ended = predicting(events, events.predicted(split))
         learns_silence = split == Split.TRAIN and schema.clock and "trends" in schema.features
         examples = with_open_gaps(events, ended) if learns_silence else ended
+        if split == Split.TRAIN and self.learned_until is not None:
+            examples = examples.take(_to_learn_again(examples.as_of, self.learned_until))
         is_asked_between = schema.inputs and schema.inputs.targets
         return with_moments_between(events, examples, events.period(split)[1]) if is_asked_between else examples
 
@@ -88,9 +95,19 @@ class Dataset:
         return replace(self, schema=with_counts_at(clock.end, self.events, replace(self.schema, clock=clock)))
 
 
+def _to_learn_again(as_of: Floats, until: float) -> Indices:
+    """The latest, and a draw of the others against forgetting. To choose by when a gap ends would favour short ones."""
+    is_late = as_of >= 2 * until - as_of.max(initial=until)
+    drawn = np.random.default_rng([len(as_of)]).permutation(np.flatnonzero(~is_late))
+    return np.sort(np.r_[np.flatnonzero(is_late), drawn[: max(is_late.sum(), FEWEST_REPLAYED)]])
+
+
 def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
     """With the rates, the gap and the inputs of its own training split."""
     common = log.common_labels(least, most)
+    if len(common) + len(unlisted(log.of_labels, log.schema.labels)) > FEW_LABELS:
+        in_training = log.events.training_rates(len(log.schema.labels))
+        common = np.array(common)[np.argsort(-in_training[common], kind="stable")].tolist()
     commonest_other = np.delete(log.label_counts, common).max(initial=0)
     setting = "--data.min_label_count" if commonest_other < least else "--data.max_labels"
     labels, groups = [log.schema.labels[m] for m in common], [log.schema.groups[m] for m in common]
@@ -107,6 +124,8 @@ def with_common_labels(log: EventLog, least: int, most: int | None) -> Dataset:
         rates = np.bincount(held, minlength=len(labels)) / max(int((sample.until > sample.latest).sum()), 1)
         gap = max(gap, horizon / GAPS_IN_HORIZON)
     schema = replace(own.schema, rates=rates.astype(np.float32).tolist(), training_gap=float(np.float32(gap)))
+    if len(labels) > FEW_LABELS:
+        schema = replace(schema, core=CORE_LABELS, owned=int(np.clip(len(common), CORE_LABELS, OWNED_LABELS)))
     if log.events.side or log.of_labels or log.events.amounts is not None:
         schema = with_inputs(schema, own.events, own.training_sample(), log)
     return replace(own, schema=schema)

@@ -33,17 +33,13 @@ def to_events(coded: CodedRows, table: PlainTable, targets: Sequence[str] | None
     rows = _sorted_columns(coded.rows)
     sequence, times, label_ids, splits = map(rows.pop, ("sequence", "time", "label_id", "split"))
     entities = coded.entities.to_numpy(zero_copy_only=False)
-    same_event = np.r_[False, (sequence[1:] == sequence[:-1]) & (times[1:] == times[:-1])]
-    if len(clashes := np.flatnonzero(same_event[1:] & (splits[1:] != splits[:-1]))):
+    events, first, distinct = grouped(entities, sequence, times, label_ids, splits)
+    if len(clashes := np.flatnonzero(~first[1:] & (splits[1:] != splits[:-1]))):
         split, other = sorted(Split(code).name.lower() for code in splits[clashes[0] :][:2])
         raise UserError(
             f"{table.provenance.origin}: an event of entity {entities[sequence[clashes[0]]]!r} has rows in both "
             f"{split!r} and {other!r}. Rows of one entity and time are one event, so give them one split."
         )
-    distinct = ~(same_event & np.r_[False, label_ids[1:] == label_ids[:-1]])
-    first = ~same_event
-    starts, label_starts = offsets_of(np.bincount(sequence[first])), np.flatnonzero(np.append(first[distinct], True))
-    events = Events(entities, starts, times[first], splits[first], label_starts, label_ids[distinct])
     if "amount" in rows:
         sums, counts = _sums(rows.pop("amount"), distinct)
         if sums.max() > LARGEST_AMOUNT:
@@ -62,7 +58,19 @@ def to_events(coded: CodedRows, table: PlainTable, targets: Sequence[str] | None
     measured = _sums(rows["measured"], distinct) if "measured" in rows else None
     found += _of_labels(places[distinct], events.label_ids, coded, targets, measured)
     of_entities, ends = _of_entities(events, table)
-    return replace(events, side=Side(Facts.of(found, starts, events.times), of_entities, ends, np.arange(len(ends))))
+    return replace(
+        events, side=Side(Facts.of(found, events.starts, events.times), of_entities, ends, np.arange(len(ends)))
+    )
+
+
+def grouped(
+    entities: np.ndarray, sequence: Indices, times: Floats, label_ids: np.ndarray, splits: np.ndarray
+) -> tuple[Events, Flags, Flags]:
+    """Sorted rows as events; the rows that start an event; and those that start one of its labels."""
+    first = np.append(True, (sequence[1:] != sequence[:-1]) | (times[1:] != times[:-1]))
+    distinct = first | np.append(True, label_ids[1:] != label_ids[:-1])
+    starts, label_starts = offsets_of(np.bincount(sequence[first])), np.flatnonzero(np.append(first[distinct], True))
+    return Events(entities, starts, times[first], splits[first], label_starts, label_ids[distinct]), first, distinct
 
 
 def are_targets(labels: Sequence[str], groups: Sequence[str | None], targets: Sequence[str] | None) -> Flags:

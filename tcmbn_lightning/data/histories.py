@@ -17,9 +17,9 @@ from tcmbn_lightning.data.ending import without_strays
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.grouping import places_in
 from tcmbn_lightning.data.inputs import require_inputs_of, unknown_features, with_more_labels
-from tcmbn_lightning.data.log import MAX_LABELS, EventLog
+from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.periods import end_of, read_as_of
-from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.schema import MAX_EXACT_LABELS, Schema
 from tcmbn_lightning.sources.source import Reading
 
 FEWEST_GAPS = 10
@@ -71,24 +71,30 @@ def to_predict_from(
     if with_new and (new := _new_labels(log, trained)) and log.of_labels:
         trained = with_more_labels(trained, new, log.of_labels)
         notes.append(f"{len(new):,} labels that the model never saw are judged by their kind, such as {new[0]!r}")
-    present = {label for label, count in zip(log.schema.labels, log.label_counts, strict=True) if count}
-    example = next(iter(unknown := sorted(present - set(trained.labels))), None)
-    if len(unknown) == len(present) and not reading.targets:
-        raise UserError(
-            f"The model knows none of the labels in {origin}, such as {example!r}. "
-            f"Its own are like {trained.labels[0]!r}."
-        )
+    events, left_out = (
+        (log.events, log.provenance.left_out) if log.schema.labels is trained.labels else _known(log, trained)
+    )
     if len(log.events.times) - len(log.events.entities) >= FEWEST_GAPS:
         check_time_unit(log, trained)
-    known = with_labels(
-        log, trained, f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
-    )
-    ends = known.events.ends if trained.inputs or reading.until else np.full(len(known.events.entities), np.inf)
+    ends = events.ends if trained.inputs or reading.until else np.full(len(events.entities), np.inf)
     ended = ends < (np.inf if moment is None else edge(moment, tick))
     notes += [f"entities that have ended, and get no prediction: {ended.sum():,}"] * bool(ended.any())
     cautions += unknown_features(trained.inputs, log.events.side) if trained.inputs and log.events.side else []
     edition = log.provenance.edition
-    return Histories(known.events, moment, window, edition, known.left_out, notes, cautions, trained, ended)
+    return Histories(events, moment, window, edition, left_out, notes, cautions, trained, ended)
+
+
+def _known(log: EventLog, trained: Schema) -> tuple[Events, Counter[str]]:
+    """Under the model's labels, and what that leaves out."""
+    present = set(compress(log.schema.labels, log.label_counts))
+    example = next(iter(unknown := sorted(present - set(trained.labels))), None)
+    if len(unknown) == len(present) and not log.targets:
+        raise UserError(
+            f"The model knows none of the labels in {log.provenance.origin}, such as {example!r}. "
+            f"Its own are like {trained.labels[0]!r}."
+        )
+    reason = f"rows with one of {len(unknown):,} labels that the model never saw, such as {example!r}"
+    return (known := with_labels(log, trained, reason)).events, known.left_out
 
 
 def _new_labels(log: EventLog, trained: Schema) -> list[str]:
@@ -97,7 +103,8 @@ def _new_labels(log: EventLog, trained: Schema) -> list[str]:
         return []
     known, is_described = set(trained.labels), places_in(log.of_labels.features.index, log.schema.labels) >= 0
     held = [own for own in compress(log.schema.labels, is_described & (log.label_counts > 0)) if own not in known]
-    return held + unsold_labels(log, trained.labels + held) if len(known) + len(held) <= MAX_LABELS else []
+    both = held, held + unsold_labels(log, trained.labels + held)
+    return max((own for own in both if trained.core or len(known) + len(own) <= MAX_EXACT_LABELS), key=len, default=[])
 
 
 def _require_near(moment: float, log: EventLog, trained: Schema) -> None:

@@ -48,27 +48,46 @@ def with_inputs(schema: Schema, events: Events, sample: Examples, log: EventLog)
         raise UserError(f"The features have {slots:,} categories and ranges, and the limit is {MOST_SLOTS:,}.")
     amounts = [] if events.amounts is None else _mean_amounts(events, events.amounts, len(schema.labels))
     columns = [name for name in log.provenance.kinds if not name.startswith("label.")]
-    inputs = Inputs(of_events, of_entities, of_labels, *label_inputs(facts, of_labels), amounts, log.targets, columns)
+    label_slots, dates = label_inputs(facts, of_labels)
+    inputs = Inputs(
+        of_events, of_entities, of_labels, label_slots.tobytes() or None, dates, amounts, log.targets, columns
+    )
     return replace(schema, names=names * any(names), inputs=inputs)
 
 
-def with_more_labels(schema: Schema, labels: list[str], table: Attributes) -> Schema:
+def with_more_labels(
+    schema: Schema, labels: list[str], table: Attributes | None, groups: list[str | None] | None = None
+) -> Schema:
     """Labels that training never saw, described in its terms."""
-    assert schema.inputs
-    (facts, names), inputs, known = label_facts(labels, table), schema.inputs, len(schema.labels)
-    slots, dates = label_inputs(facts, inputs.of_labels)
-    inputs = replace(
-        inputs,
-        label_slots=inputs.label_slots + slots,
-        label_dates={feature: own + dates[feature] for feature, own in inputs.label_dates.items()},
-        amounts=inputs.amounts and inputs.amounts + [float(np.nanmedian(inputs.amounts))] * len(labels),
-    )
-    if (clock := schema.clock) and clock.counts:
-        counts = np.frombuffer(clock.counts, np.float32).reshape(known + 1, -1)
-        schema = replace(schema, clock=replace(clock, counts=np.insert(counts, [known] * len(labels), 0, 0).tobytes()))
+    (facts, names), known = label_facts(labels, table), len(schema.labels)
+    if inputs := schema.inputs:
+        slots, dates = label_inputs(facts, inputs.of_labels)
+        both = inputs.slots_of(known), slots
+        most = max(own.shape[1] for own in both)
+        inputs = replace(
+            inputs,
+            label_slots=np.concatenate(
+                [np.pad(own, [(0, 0), (0, most - own.shape[1]), (0, 0)]) for own in both]
+            ).tobytes(),
+            label_dates={feature: own + dates[feature] for feature, own in inputs.label_dates.items()},
+            amounts=inputs.amounts and inputs.amounts + [float(np.nanmedian(inputs.amounts))] * len(labels),
+        )
+    if clock := schema.clock:
+        # The network trusts its labels' own weights by the events for each, which must stay as it has learned.
+        events = clock.events if schema.core else round(clock.events * (1 + len(labels) / known))
+        clock = replace(clock, events=events, counts=clock.counts and _with_zeros(clock.counts, known, len(labels)))
     names = (schema.names or [None] * known) + names if schema.names or any(names) else []
-    groups, rates = schema.groups + [None] * len(labels), schema.rates + [0.0] * len(labels)
-    return replace(schema, labels=schema.labels + labels, groups=groups, rates=rates, names=names, inputs=inputs)
+    schema = replace(schema, first_labels=schema.first_labels or known)
+    groups, rates = schema.groups + (groups or [None] * len(labels)), schema.rates + [0.0] * len(labels)
+    return replace(
+        schema, labels=schema.labels + labels, groups=groups, rates=rates, names=names, inputs=inputs, clock=clock
+    )
+
+
+def _with_zeros(counts: bytes, labels: int, more: int) -> bytes:
+    """The last row, which is for any label, stays last."""
+    row = len(counts) // (labels + 1)
+    return counts[:-row] + bytes(row * more) + counts[-row:]
 
 
 def input_lines(inputs: Inputs, log: EventLog, labels: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from streamkit.arrays import offsets_of
+from streamkit.arrays import Floats32, ranges
 from streamkit.tables.ids import id_key
 from tcmbn_lightning.data.facts import Facts, Found, Term, of_frame, timeless
 from tcmbn_lightning.data.grouping import places_in
@@ -15,6 +15,8 @@ from tcmbn_lightning.data.vocabulary import term_numbers
 from tcmbn_lightning.sources.plain_table import Attributes
 
 WORDS = "the name's words"
+# Of one label. The last words of a long name go unread.
+MOST_SLOTS = 32
 
 
 def label_facts(labels: list[str], table: Attributes | None) -> tuple[Facts, list[str | None]]:
@@ -27,31 +29,30 @@ def label_facts(labels: list[str], table: Attributes | None) -> tuple[Facts, lis
     return timeless([*of_frame(features, table.kinds), *_words(names)], len(labels)), names
 
 
-def label_inputs(facts: Facts, vocabulary: Vocabulary) -> tuple[list[list[tuple[int, float]]], dict[str, list[float]]]:
-    """Each label's slots, and its dates. A name's words together weigh as one category."""
-    numbers, firsts = (
-        term_numbers(facts, vocabulary)[facts.terms],
-        offsets_of(np.array(list(map(len, vocabulary.knots)), int)),
+def label_inputs(facts: Facts, vocabulary: Vocabulary) -> tuple[Floats32, dict[str, list[float]]]:
+    """Each label's slots, as `Inputs` has them, and its dates. A name's words together weigh as one category."""
+    labels, numbers = len(facts.starts) - 1, term_numbers(facts, vocabulary)[facts.terms]
+    owners, firsts = np.arange(labels).repeat(np.diff(facts.starts)), np.cumsum([0, *map(len, vocabulary.knots)])
+    is_word = np.array([feature == WORDS for feature, _, _ in vocabulary.terms] + [False])[numbers]
+    places, weights = (
+        np.zeros(len(owners)),
+        np.where(is_word, 1 / np.bincount(owners, is_word, labels).clip(1)[owners], 1),
     )
-    slots: list[list[tuple[int, float]]] = []
-    dates = {feature: [np.nan] * (len(facts.starts) - 1) for feature, kind, _ in vocabulary.terms if kind == "date"}
-    for label, (start, end) in enumerate(zip(facts.starts, facts.starts[1:], strict=False)):
-        known = [
-            (number, float(value))
-            for number, value in zip(numbers[start:end], facts.values[start:end], strict=True)
-            if number >= 0
-        ]
-        words, own = sum(vocabulary.terms[number][0] == WORDS for number, _ in known), []
-        for number, value in known:
-            (feature, kind, _), knots = vocabulary.terms[number], vocabulary.knots[number]
-            if kind == "date":
-                dates[feature][label] = value
-                continue
-            place, part = divmod(float(np.interp(value, knots, range(len(knots)))), 1)
-            weight, slot = 1 / words if feature == WORDS else 1, int(firsts[number] + place)
-            own += [(slot, weight * (1 - part))] + [(slot + 1, part)] * (part > 0)
-        slots.append(own)
-    return slots, dates
+    dates = {}
+    for number, ((feature, kind, _), knots) in enumerate(zip(vocabulary.terms, vocabulary.knots, strict=True)):
+        if kind == "number":
+            own = numbers == number
+            places[own] = np.interp(facts.values[own], knots, range(len(knots)))
+        elif kind == "date":
+            own = numbers == number
+            dates[feature], weights[own] = pd.Series(facts.values[own], owners[own]).reindex(range(labels)).tolist(), 0
+    slots, parts = firsts[numbers] + places // 1, places % 1
+    cells = np.stack([slots, weights * (1 - parts), slots + 1, parts], 1).reshape(-1, 2)
+    kept = (cells[:, 1] > 0) & (numbers >= 0).repeat(2)
+    sizes = np.bincount(owners := owners.repeat(2)[kept], minlength=labels)
+    found = np.zeros((labels, sizes.max(initial=0), 2), np.float32)
+    found[owners, ranges(np.zeros_like(sizes), sizes)] = cells[kept]
+    return found[:, :MOST_SLOTS], dates
 
 
 def unlisted(table: Attributes | None, labels: list[str]) -> list[str]:

@@ -19,7 +19,6 @@ from tcmbn_lightning.data.periods import Periods
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.sources.plain_table import Attributes, PlainTable, Provenance
 
-MAX_LABELS = 10_000
 MAX_SEQUENCE_EVENTS = 2_000_000
 
 
@@ -51,15 +50,12 @@ class EventLog:
                 f"No label is in {least:,} events of {self.provenance.origin}: the most frequent is in "
                 f"{self.label_counts.max():,}. Lower --data.min_label_count."
             )
-        if len(chosen) > MAX_LABELS:
-            raise UserError(
-                f"{self.provenance.origin} has {len(chosen):,} different labels, and the limit is {MAX_LABELS:,}. "
-                "Use coarser labels, or leave out the rare ones with --data.max_labels or --data.min_label_count."
-            )
         return chosen.tolist()
 
     def spelled_as(self, known: list[str]) -> EventLog:
         """Beside one empty cell, pandas turns the label 7 into 7.0. Each takes the spelling that is known."""
+        if self.schema.labels is known:
+            return self
         own = set(self.schema.labels)
         spellings = {id_key(name): name for name in known if name not in own}
         unknown = own - set(known)

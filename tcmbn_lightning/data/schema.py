@@ -1,12 +1,20 @@
 """What a model and its batches agree on."""
 
 from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
+from streamkit.arrays import Floats32
+
 ROLES = {"entity": "of_entities", "event": "of_events", "label": "of_labels"}
 AMOUNT = "event", "the amount"
+MAX_EXACT_LABELS = 10_000
+RAREST, SAMPLED_WIDTH, SCORED_LABELS = 1e-4, 512, 500
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,8 @@ class Inputs:
     of_events: Vocabulary
     of_entities: Vocabulary
     of_labels: Vocabulary
-    label_slots: list[list[tuple[int, float]]]
-    """For each label, its slots and their weights. A date's depend on the moment, and are not among them."""
+    label_slots: bytes | None
+    """[labels, any, 2] in float32: slots and their weights. A date's depend on the moment, and are not among them."""
     label_dates: dict[str, list[float]]
     amounts: list[float]
     """Each label's mean in training, which is NaN where it came without any. Empty without an amount."""
@@ -79,6 +87,9 @@ class Inputs:
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Inputs:
         return cls(**{name: Vocabulary(**own) if name in ROLES.values() else own for name, own in fields.items()})  # type: ignore[arg-type]
+
+    def slots_of(self, labels: int) -> Floats32:
+        return np.frombuffer(self.label_slots or bytes(8 * labels), np.float32).reshape(labels, -1, 2)
 
     def named(self) -> list[tuple[str, str]]:
         """Each feature's role and name."""
@@ -109,6 +120,12 @@ class Schema:
     names: list[str | None] = field(default_factory=list)
     """What people read for each label, if any has that."""
     inputs: Inputs | None = None
+    core: int = 0
+    """Of a large catalogue, whose commonest labels come first, so many are always scored exactly. Otherwise 0."""
+    owned: int = 0
+    """So many of its labels have weights of their own, and the others share one row of them."""
+    first_labels: int = 0
+    """How many it had when its model was first built, if more have come since."""
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Schema:
@@ -124,9 +141,25 @@ class Schema:
     @property
     def width(self) -> int:
         """About how many numbers a batch has for an example."""
-        return len(self.labels) + (self.inputs.of_events.slots // 4 if self.inputs else 0)
+        return (SAMPLED_WIDTH if self.core else len(self.labels)) + (
+            self.inputs.of_events.slots // 4 if self.inputs else 0
+        )
 
     @property
+    def weight_rows(self) -> int:
+        return self.owned + 1 if self.core else len(self.labels)
+
+    @property
+    def scored(self) -> int:
+        """So many of the first labels get an AUC and an F1."""
+        return min(self.owned, SCORED_LABELS) if self.core else len(self.labels)
+
+    @property
+    def rarest(self) -> float:
+        """No label's rate is taken as less. Summed over a large catalogue, it must stay well below one label."""
+        return min(RAREST, 0.1 / len(self.labels)) if self.core else RAREST
+
+    @cached_property
     def shown(self) -> list[str]:
         """Each label as people read it. Those that share a name have their own in brackets."""
         names = [name or label for name, label in zip(self.names or self.labels, self.labels, strict=True)]
@@ -135,6 +168,11 @@ class Schema:
             name if counts[name] == 1 or name == own else f"{name} [{own}]"
             for name, own in zip(names, self.labels, strict=True)
         ]
+
+    def derived[Found](self, key: Hashable, make: Callable[[], Found]) -> Found:
+        """Made once, for what follows from the schema alone and would slow each small prediction."""
+        found = vars(self).setdefault("_derived", {})
+        return found[key] if key in found else found.setdefault(key, make())
 
     def members(self, group: str) -> list[int]:
         return [label for label, name in enumerate(self.groups) if name == group]

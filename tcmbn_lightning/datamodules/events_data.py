@@ -1,6 +1,7 @@
 """The DataModule over any table of events, and the base of each named data set's."""
 
 import glob
+import math
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from streamkit.console import left_out_lines, with_details
 from streamkit.errors import UserError, require
@@ -29,15 +31,21 @@ from tcmbn_lightning.data.histories import Histories, to_predict_from
 from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.updating import to_update_from
 from tcmbn_lightning.features.batches import Batches, Windows
+from tcmbn_lightning.features.columns import Reach
 from tcmbn_lightning.features.loader import Loader
 from tcmbn_lightning.features.screening import screened
 from tcmbn_lightning.sources.resolution import read_resolution
 from tcmbn_lightning.sources.source import Reading, Source
 
 STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
+# A step has a shard for so many examples in an epoch. A large catalogue's is always worth sharing.
+EXAMPLES_A_SHARD, MOST_SHARDS, CATALOGUE_SHARDS = 250_000, 8, 4
 SNAPSHOTS_AN_ENTITY, FEWEST_SNAPSHOTS = 2, 8000
 MAX_WINDOW, MAX_STEP_CELLS = 100_000, 2**27
+# Of a large catalogue's, in validation and in the test.
+SCORED_EXAMPLES = 5000
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
 
 
@@ -141,9 +149,9 @@ class EventsData(StreamData):
         frames = self._take_tables(path=path, entity_table=entity_table, label_table=label_table)
         settings: dict[str, Any] = {name: self.hparams.get(name) for name in signature(Reading).parameters}
         self.reading = Reading(**settings | {"frame": frames.pop("path", None)} | frames).checked()
-        self.window = window
+        self.window, self.threads = window, torch.get_num_threads()
         self._served: Dataset | None = None
-        self._batches: dict[Split, Batches] = {}
+        self._batches: dict[tuple[Split, Reach], Batches] = {}
 
     def _take_tables(self, **tables: Any) -> dict[str, Any]:
         """Paths become settings, and the frames are returned. A checkpoint holds all that a frame of labels said."""
@@ -160,8 +168,7 @@ class EventsData(StreamData):
 
     @cached_property
     def _own(self) -> Dataset:
-        most = self.log.provenance.setting("max_labels", self.hparams["max_labels"])
-        own = with_common_labels(self.log, self.hparams["min_label_count"], most)
+        own = with_common_labels(self.log, self.hparams["min_label_count"], self._most_labels(self.log))
         return screened(own) if self.hparams["screen_features"] else own
 
     @property
@@ -182,6 +189,8 @@ class EventsData(StreamData):
         return self.log.provenance.edition
 
     def setup(self, stage: str) -> None:
+        if self._served and self._served.learned_until is not None:
+            return
         self.serve(self._own if stage in ("validate", "test") else self._with_q(self._own))
         for split in SPLITS_NEEDED.get(stage, ()):
             if self.schema.horizon and not self.has_examples(split):
@@ -206,13 +215,20 @@ class EventsData(StreamData):
         """Every entity's events before the moment, for a trained model to predict from. It needs no `setup`."""
         if self.reading.horizon is not None:
             require_horizon_of(trained, read_span(self.reading.horizon, trained.time_unit))
-        reading, table = self.reading, self.reading.label_table
-        is_gone = isinstance(table, str) and not glob.glob(table) and not os.path.exists(table)
-        reading = replace(reading, label_table="").checked() if is_gone else reading
+        reading, table = self._with_tables_at_hand(), self.reading.label_table
         log = load_log(reading, self.source, self.hparams["cache"], to_predict=True)
-        log.provenance.gaps += [f"{table} is not there, so new labels are not described"] * is_gone
-        is_cut = self.hparams["min_label_count"] > 1 or log.provenance.setting("max_labels", self.hparams["max_labels"])
+        log.provenance.gaps += [f"{table} is not there, so new labels are not described"] * (
+            reading is not self.reading
+        )
+        is_cut = self.hparams["min_label_count"] > 1 or self._most_labels(log)
         return to_predict_from(log, trained, self.window, as_of, reading, with_new and not is_cut)
+
+    def serve_update(self, trained: Schema, until: float, as_of: Any) -> None:
+        """All the rows before any as-of moment. It needs no `setup`."""
+        reading = replace(self._with_tables_at_hand(), as_of=as_of, split_by="test", shared_clock=True)
+        self.log = load_log(reading, self.source, self.hparams["cache"])
+        fewest = math.inf if self._most_labels(self.log) else self.hparams["min_label_count"]
+        self.serve(to_update_from(self.log, trained, until, fewest))
 
     def has_examples(self, split: Split) -> bool:
         if self.schema.horizon and split != Split.TEST and not (self.events.splits == split).any():
@@ -221,22 +237,33 @@ class EventsData(StreamData):
 
     def batches(self, split: Split) -> Batches:
         """Those that are scored have the counts too, for the baseline."""
-        if split not in self._batches:
+        is_fitting = split == Split.TRAIN or (self.trainer and self.trainer.state.fn == "fit")
+        reach: Reach = "sampled" if is_fitting and self.schema.core else "ranked"
+        if (split, reach) not in self._batches:
             examples, more = self.dataset.examples(split), ["counts"] * (split != Split.TRAIN)
-            self._batches[split] = self.batches_of(examples, split, *more)
-        return self._batches[split]
+            if self.schema.core and split != Split.TRAIN:
+                examples = examples.take(np.sort(np.random.default_rng(0).permutation(examples.size)[:SCORED_EXAMPLES]))
+            self._batches[split, reach] = self.batches_of(examples, split, *more, reach=reach)
+        return self._batches[split, reach]
 
     def batches_of(
-        self, examples: Examples, split: Split, *more_features: str, schema: Schema | None = None
+        self,
+        examples: Examples,
+        split: Split,
+        *more_features: str,
+        schema: Schema | None = None,
+        reach: Reach = "ranked",
     ) -> Batches:
         schema = replace(schema or self.schema, features=(*self.schema.features, *more_features))
         moments = self.dataset.moments(split) if schema.horizon else None
-        return Batches(self.events, examples, schema, self.window, moments, self.events.period(split))
+        return Batches(self.events, examples, schema, self.window, moments, self.events.period(split), reach)
 
     def batch_size(self, windows: Windows) -> int:
         """Left open, it gives an epoch about thirty steps, where these are neither tiny nor large."""
         examples = self._epoch_examples(windows)
         events = min(np.clip(examples / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / self.schema.width)
+        processes = self.trainer.world_size if self.trainer else 1
+        events = min(events * self._growth(examples) * processes, max(examples / STEPS_AN_EPOCH, events))
         return self.hparams["batch_size"] or max(1, round(events * len(windows.starts) / max(windows.bounds[-1], 1)))
 
     def step_events(self) -> tuple[int, int]:
@@ -245,6 +272,14 @@ class EventsData(StreamData):
         lengths = windows.lengths + 1
         usual = lengths.sum() * min(self.batch_size(windows) / max(len(lengths), 1), 1)
         return round(usual), int(lengths.max(initial=0))
+
+    def shards(self) -> int:
+        """The parts of a training step on the CPU. They follow from the data alone, never from the cores."""
+        trainer, examples = self.trainer, self._epoch_examples(self.batches(Split.TRAIN).windows)
+        if not trainer or (trainer.strategy.root_device.type, trainer.precision) != ("cpu", "32-true"):
+            return 1
+        large = CATALOGUE_SHARDS if self.schema.core and examples >= STEPS_AN_EPOCH * STEP_EVENTS[1] / 4 else 1
+        return 1 if self.hparams["batch_size"] else max(self._growth(examples), large)
 
     def train_dataloader(self) -> Loader:
         return self._loader(Split.TRAIN)
@@ -294,6 +329,11 @@ class EventsData(StreamData):
         if not self.schema.horizon and (long := np.count_nonzero(events.lengths > self.window)):
             how = "are read in overlapping windows (--data.window)"
             lines.append(f"{long:,} sequences of over {self.window:,} events {how}")
+        if self.schema.core:
+            lines.append(
+                f"a large catalogue: TCMBNPlus's scores are of at most {SCORED_EXAMPLES:,} examples, and its AUC and "
+                f"F1 of the {self.schema.scored} commonest labels"
+            )
         if self.schema.q:
             lines.append("labels an event: " + ", ".join(f"{q} of {group!r}" for group, q in self.schema.q.items()))
         lines += [*dataset.provenance.gaps, *left_out_lines(dataset.left_out)]
@@ -302,9 +342,17 @@ class EventsData(StreamData):
         origin, notes = dataset.provenance.origin, dataset.provenance.notes
         return with_details(f"Data: {self.edition}, from {origin}", *lines, *notes)
 
+    def _most_labels(self, log: EventLog) -> int | None:
+        return log.provenance.setting("max_labels", self.hparams["max_labels"])
+
+    def _with_tables_at_hand(self) -> Reading:
+        """A checkpoint knows its own labels without their table."""
+        is_gone = isinstance(table := self.reading.label_table, str) and not (glob.glob(table) or os.path.exists(table))
+        return replace(self.reading, label_table="").checked() if is_gone else self.reading
+
     def _with_q(self, dataset: Dataset) -> Dataset:
         """A trained model's q stays, where the settings and the data choose none."""
-        if (schema := dataset.schema).horizon:
+        if (schema := dataset.schema).horizon or schema.core:
             return dataset
         kept = {group: q for group, q in schema.q.items() if group in schema.group_names}
         return replace(dataset, schema=replace(schema, q=kept | choose_q(dataset.events, schema, self.hparams["q"])))
@@ -316,8 +364,16 @@ class EventsData(StreamData):
             return total
         return min(total, int(max(SNAPSHOTS_AN_ENTITY * clock.entities, FEWEST_SNAPSHOTS)))
 
+    def _growth(self, examples: int) -> int:
+        """A large table's steps are so many times the usual."""
+        return (
+            int(np.clip(examples // EXAMPLES_A_SHARD // 2 * 2, 1, MOST_SHARDS))
+            if "habits" in self.schema.features
+            else 1
+        )
+
     def _check_step_size(self) -> None:
-        (usual, longest), labels = self.step_events(), len(self.schema.labels)
+        (usual, longest), labels = self.step_events(), self.schema.width
         if (events := max(usual, longest)) * labels > MAX_STEP_CELLS:
             setting = "--data.window" if longest * labels > MAX_STEP_CELLS else "--data.batch_size"
             raise UserError(
@@ -329,10 +385,16 @@ class EventsData(StreamData):
         batches, trainer = self.batches(split), self.trainer
         size = self.batch_size(batches.windows) if split == Split.TRAIN else None
         process = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        examples, shards = self._epoch_examples(batches.windows), self.shards()
+        is_heavy = shards > 1 or bool(trainer and trainer.strategy.root_device.type != "cpu")
+        if is_heavy:
+            batches.prepare()
         return Loader(
             batches,
             size,
             lambda: [global_seed(), trainer.current_epoch if trainer else 0],
             *process,
-            self._epoch_examples(batches.windows),
+            examples,
+            shards if size else 1,
+            self.threads if is_heavy else 1,
         )

@@ -1,6 +1,7 @@
 """The model beside the simple rivals, on the same examples: a whole split, or a sample of a large one."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
+from torch.nn.functional import pad
 
 from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.report.resampling import FEWEST_UNITS
@@ -40,6 +42,10 @@ class Comparison:
     """[examples, labels]: what came, what the model expected, and what came the time before."""
     without: dict[tuple[str, str], Forecast] = field(default_factory=dict)
     """The model's, where each feature is a gap."""
+    weights: Tensor | float = 1.0
+    """How many labels each cell stands for."""
+    scored: int | None = None
+    """So many of the first columns are one label each, and get the scores that are by label."""
 
     @property
     def suggestions(self) -> int:
@@ -56,7 +62,7 @@ class Comparison:
         scores = {}
         for name, own in self.forecasts.items():
             scores[name] = {score: _mean(terms) for score, terms in self.terms[name].items()}
-            scores[name] |= {"auc": _auc(own.labels, self.targets)}
+            scores[name] |= {"auc": _auc(own.labels[:, : self.scored], self.targets[:, : self.scored])}
             scores[name] |= {} if own.active is None else {"active_auc": _auc(own.active[:, None], self.came[:, None])}
         return scores
 
@@ -70,8 +76,8 @@ class Comparison:
         }
         return {
             name: {
-                f"amount_rmse_by_{by}": math.sqrt(np.square(own.sum(axis)).mean())
-                for axis, by in enumerate(("label", "entity"))
+                f"amount_rmse_by_{by}": math.sqrt(np.square(sums).mean())
+                for by, sums in {"label": own[:, : self.scored].sum(0), "entity": own.sum(1)}.items()
             }
             for name, own in errors.items()
         }
@@ -79,7 +85,7 @@ class Comparison:
     def losses_without(self, feature: tuple[str, str]) -> dict[str, Floats]:
         """How much each example's log losses rise."""
         own, whole = self.without[feature], self.terms[MODEL]
-        losses = {"log_loss": log_losses(own.labels, self.targets).sum(1)}
+        losses = {"log_loss": (log_losses(own.labels, self.targets) * self.weights).sum(1)}
         losses |= {} if own.active is None else {"active_log_loss": log_losses(own.active, self.came)}
         return {name: found.double().numpy() - whole[name] for name, found in losses.items()}
 
@@ -104,43 +110,56 @@ class Comparison:
 
     def _terms(self, forecast: Forecast) -> dict[str, Floats]:
         chances, terms = forecast.labels, {}
-        losses = log_losses(chances, self.targets)
+        losses = log_losses(chances, self.targets) * self.weights
         for prefix, among in {"": None, "new_": self.new, "repeat_": ~self.new}.items():
             hits, wanted = self.hits(chances, RANK, among), self.targets if among is None else self.targets & among
             terms[f"{prefix}recall_at_{RANK}"] = hits.sum(1) / wanted.sum(1)
             terms[f"{prefix}log_loss"] = (losses if among is None else losses * among).sum(1)
             terms[f"{prefix}hits"] = hits[:, : self.suggestions].sum(1)
-        terms["labels_expected"] = chances.sum(1)
+        terms["labels_expected"] = (chances * self.weights).sum(1)
         if forecast.active is not None:
             terms |= {"active_log_loss": log_losses(forecast.active, self.came), "active_expected": forecast.active}
         return {name: own.double().numpy() for name, own in terms.items()}
 
 
 @torch.no_grad()
-def compare(model: EventModel, data: EventsData, split: Split) -> Comparison:
-    whole = data.batches(split).examples
+def compare(model: EventModel, data: EventsData, split: Split, with_features: bool = True) -> Comparison:
+    whole, inputs = data.batches(split).examples, model.eval().schema.inputs
     examples, parts, amounts = _sample(data, whole), [], []
     # The rivals have the trends, whether or not the model reads them.
     batches = data.batches_of(examples, split, "counts", "trends")
     with threadpool_limits(1):
-        scales = amount_scales(model.eval(), data.events, whole.as_of[0])
+        scales = amount_scales(model, data.events, whole.as_of[0])
         for own, batch in batches.in_order():
-            outputs = model.eval().validation_step(batch.to(model.device), 0)
+            outputs = model.validation_step(batch.to(model.device), 0)
+            weights = batch.columns.weights if batch.columns else torch.ones(own.size, 1)
             if (expected := expected_amounts(outputs)) is not None:
-                scaled = scales.applied(expected.numpy(force=True), data.events.entities[own.entities])
-                amounts.append((*came_and_before(batches, own), scaled))
-            facts = batch.targets > 0, batch.counts.labels.dense() == 0, torch.from_numpy(own.until > own.latest)
-            parts.append(({MODEL: _forecast(outputs), **rival_forecasts(batches, own, batch)}, *facts))
-        found, *facts_by_chunk = zip(*parts, strict=True)
+                scaled = scales.applied(expected.cpu(), data.events.entities[own.entities], batch.columns)
+                amounts.append((*came_and_before(batches, own, batch), scaled * weights))
+            rivals = {
+                name: one._replace(labels=one.labels * (weights > 0))
+                for name, one in rival_forecasts(batches, own, batch).items()
+            }
+            facts = (
+                batch.targets > 0,
+                batch.counts.labels.dense() == 0,
+                weights,
+                torch.from_numpy(own.until > own.latest),
+            )
+            parts.append(({MODEL: _forecast(outputs), **rivals}, *facts))
+        found, *facts_by_chunk, came = zip(*parts, strict=True)
         forecasts = {name: _joined([own[name] for own in found]) for name in found[0]}
-        targets, new, came = map(torch.cat, facts_by_chunk)
-        sums = dict(zip((CAME, AS_BEFORE, MODEL), map(np.concatenate, zip(*amounts, strict=True)), strict=False))
-        inputs = model.schema.inputs
-        without = {
-            own: _without(model, data, examples, split, own)
-            for own in (inputs.named() if inputs else [])[:MOST_FEATURES]
+        targets, new, weights = map(_stacked, facts_by_chunk)
+        sums = {
+            name: _stacked(own).numpy()
+            for name, own in zip((CAME, AS_BEFORE, MODEL), zip(*amounts, strict=True), strict=False)
         }
-        return Comparison(forecasts, targets, new, came, examples.entities, examples.size / whole.size, sums, without)
+        features = (inputs.named() if inputs and with_features else [])[:MOST_FEATURES]
+        without = {own: _without(model, data, examples, split, own) for own in features}
+    share = examples.size / data.dataset.examples(split).size
+    return Comparison(
+        forecasts, targets, new, torch.cat(came), examples.entities, share, sums, without, weights, model.schema.scored
+    )
 
 
 def _forecast(outputs: dict[str, Any]) -> Forecast:
@@ -152,6 +171,12 @@ def _without(model: Any, data: EventsData, examples: Examples, split: Split, fea
     model = model.rebuilt_for(schema) if feature[0] == "label" else model
     batches = data.batches_of(examples, split, schema=schema)
     return _joined([_forecast(model.validation_step(batch.to(model.device), 0)) for _, batch in batches.in_order()])
+
+
+def _stacked(parts: Sequence[Tensor]) -> Tensor:
+    """A large catalogue's batches differ in width."""
+    width = max(own.shape[1] for own in parts)
+    return torch.cat([pad(own, (0, width - own.shape[1])) for own in parts])
 
 
 def _sample(data: EventsData, examples: Examples) -> Examples:
@@ -168,7 +193,7 @@ def _sample(data: EventsData, examples: Examples) -> Examples:
 
 def _joined(parts: list[Forecast]) -> Forecast:
     labels, active = zip(*parts, strict=True)
-    return Forecast(torch.cat(labels), None if active[0] is None else torch.cat(active))
+    return Forecast(_stacked(labels), None if active[0] is None else torch.cat(active))
 
 
 def _mean(terms: Floats) -> float:

@@ -13,6 +13,7 @@ from streamkit.arrays import Flags, Floats
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.evaluation.histograms import add_counts, bin_edges, read_counts, rounded_down
 from tcmbn_lightning.evaluation.predicted_sets import predicted_sets, set_scores, set_sums
+from tcmbn_lightning.features.batch import Columns
 
 THRESHOLDS = np.arange(100) / 100
 RANKS = 5, 10
@@ -94,8 +95,8 @@ def ranking_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
 
 def log_losses(probabilities: Tensor, targets: Tensor) -> Tensor:
     """Of each cell. None costs more than a chance of one in a million does."""
-    chances = probabilities.float().clamp(SUREST, 1 - SUREST)
-    return -chances.where(targets.bool(), 1 - chances).log()
+    chances = probabilities.float()
+    return -chances.where(targets.bool(), 1 - chances).clamp_(min=SUREST).log_()
 
 
 def calibration_sums(probabilities: Tensor, targets: Tensor) -> Tensor:
@@ -110,6 +111,7 @@ class NextEventScores(Metric):
     Args:
         binned_labels: the number of labels, to count probabilities in bins; or 0, to keep them all.
         schema: with it, the predicted sets are scored too.
+        scored: only so many of the first labels get the scores that are by label.
     """
 
     full_state_update = False
@@ -122,9 +124,9 @@ class NextEventScores(Metric):
     counts: Tensor
     edges: Tensor
 
-    def __init__(self, binned_labels: int = 0, schema: Schema | None = None) -> None:
+    def __init__(self, binned_labels: int = 0, schema: Schema | None = None, scored: int | None = None) -> None:
         super().__init__(compute_with_cache=False)
-        self._schema = schema
+        self._schema, self._scored = schema, scored
         self.add_state("sets", torch.zeros(4, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("probabilities", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
@@ -134,17 +136,18 @@ class NextEventScores(Metric):
         for name, size in {"ranking": 2 * len(RANKS) + 1, "calibration": CALIBRATION_BINS}.items():
             self.add_state(name, torch.zeros(size), dist_reduce_fx="sum")
 
-    def update(self, probabilities: Tensor, targets: Tensor, log_prob: Tensor) -> None:
+    def update(self, probabilities: Tensor, targets: Tensor, log_prob: Tensor, columns: Columns | None = None) -> None:
+        chances, held = (own[:, : self._scored].float().contiguous() for own in (probabilities, targets))
         if len(self.counts):
-            add_counts(self.counts, self.edges, probabilities.float(), targets)
+            add_counts(self.counts, self.edges, chances, held)
         else:
-            self.probabilities.append(probabilities.float())
-            self.targets.append(targets.to(torch.uint8))
+            self.probabilities.append(chances)
+            self.targets.append(held.to(torch.uint8))
         self.total_nll -= log_prob.sum()
         self.ranking += ranking_sums(probabilities, targets.float())
-        self.calibration += calibration_sums(probabilities.float(), targets.float())
+        self.calibration += calibration_sums(chances, held)
         if self._schema:
-            self.sets += set_sums(predicted_sets(probabilities.float(), self._schema), targets)
+            self.sets += set_sums(predicted_sets(probabilities.float(), self._schema, columns), targets)
 
     def compute(self) -> LabelScores:
         scores = self._from_bins() if len(self.counts) else self._from_events()

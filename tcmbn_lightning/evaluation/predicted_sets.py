@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.features.batch import Columns, weighted
 
 # Where all labels are about as unlikely, expected F1 rises until every one of them is predicted.
 MOST_OVER_EXPECTED = 1.5
 SET_SCORES = "predicted_f1", "predicted_precision", "predicted_recall", "predicted_size", "actual_size"
 
 
-def predicted_sets(probabilities: Tensor, schema: Schema) -> Tensor:
+def predicted_sets(probabilities: Tensor, schema: Schema, columns: Columns | None = None) -> Tensor:
     """[events, labels]: of a group that has a q, its q most probable labels; of the others, as many as suit F1 best."""
     chosen = torch.zeros_like(probabilities, dtype=torch.bool)
     for group, q in schema.q.items():
@@ -18,7 +19,7 @@ def predicted_sets(probabilities: Tensor, schema: Schema) -> Tensor:
             members = schema.members(group)
             chosen[:, members] = _from(own := probabilities[:, members], own.topk(q).values[:, -1:], q)
     if not schema.q:
-        return _best_for_f1(probabilities, fewest=0 if schema.horizon else 1)
+        return _best_for_f1(probabilities, 0 if schema.horizon else 1, columns)
     if others := [label for label, group in enumerate(schema.groups) if group not in schema.q]:
         chosen[:, others] = _best_for_f1(probabilities[:, others], fewest=0)
     return chosen
@@ -37,9 +38,9 @@ def set_scores(sums: Tensor, events: int) -> dict[str, float]:
     return dict(zip(SET_SCORES, figures, strict=True))
 
 
-def _best_for_f1(probabilities: Tensor, fewest: int) -> Tensor:
+def _best_for_f1(probabilities: Tensor, fewest: int, columns: Columns | None = None) -> Tensor:
     """The top k have an expected F1 of about 2 × their probabilities' sum / (k + the expected size)."""
-    expected = probabilities.sum(1, keepdim=True).nan_to_num()
+    expected = weighted(probabilities, columns).sum(1, keepdim=True).nan_to_num()
     most = torch.maximum((MOST_OVER_EXPECTED * expected).floor(), expected.round())
     most = most.clamp(fewest, probabilities.shape[1])
     top = probabilities.topk(max([1, *most.long().unique().tolist()])).values

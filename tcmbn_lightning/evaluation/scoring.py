@@ -29,27 +29,30 @@ class Scoring(Callback):
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        examples, labels = data.dataset.examples(Split.TEST if stage == "test" else Split.VAL), len(data.schema.labels)
-        self._binned = labels if examples.size * labels > MOST_EXACT_CELLS else 0
-        self._is_idle = stage == "fit" and bool(data.schema.horizon)
+        self._examples = data.dataset.examples(Split.TEST if stage == "test" else Split.VAL).size
         self._baseline: LabelScores | None = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+        labels, is_large = pl_module.schema.scored, pl_module.schema.core
+        binned = labels if self._examples * labels > MOST_EXACT_CELLS and not is_large else 0
+        self._is_idle = trainer.state.fn == "fit" and bool(pl_module.schema.horizon or is_large)
         # The predicted sets choose nothing, so a fit's epochs go without them.
         schema = None if trainer.state.fn == "fit" else pl_module.schema
         model_schema = None if pl_module.sees_next_time else schema
-        self._model_metric = NextEventScores(self._binned, model_schema).to(pl_module.device)
+        self._model_metric = NextEventScores(binned, model_schema, labels).to(pl_module.device)
         if self._baseline is None:
-            self._baseline_metric = NextEventScores(self._binned, schema).to(pl_module.device)
+            self._baseline_metric = NextEventScores(binned, schema, labels).to(pl_module.device)
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
         if self._is_idle:
             return
-        self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"])
+        self._model_metric.update(outputs["probabilities"], batch.targets, outputs["log_prob"], batch.columns)
         # The baseline does not learn, so one pass serves a whole fit.
         if self._baseline is None:
             shares = own_rate(batch).labels if pl_module.schema.horizon else pl_module.baseline(batch.counts)
-            self._baseline_metric.update(shares, batch.targets, independent_log_prob(shares, batch.targets))
+            shares = shares * (batch.columns.weights > 0) if batch.columns else shares
+            log_prob = independent_log_prob(shares, batch.targets, batch.columns)
+            self._baseline_metric.update(shares, batch.targets, log_prob, batch.columns)
 
     on_test_start, on_test_batch_end = on_validation_start, on_validation_batch_end  # type: ignore[assignment]
 
@@ -94,7 +97,9 @@ def _label_rows(model: EventModel, scores: LabelScores, baseline: LabelScores) -
     return [
         {"label": label, **({"name": names[m]} if names else {}), "group": group, "support": int(scores.support[m])}
         | {name: None if np.isnan(values[m]) else round(float(values[m]), 6) for name, values in columns.items()}
-        for m, (label, group) in enumerate(zip(model.schema.labels, model.schema.groups, strict=True))
+        for m, (label, group) in enumerate(
+            zip(model.schema.labels[: model.schema.scored], model.schema.groups, strict=False)
+        )
     ]
 
 

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.optimize import nnls
+from torch import Tensor
 
-from streamkit.arrays import Floats, Floats32
+from streamkit.arrays import Floats
 from streamkit.tables.moments import edge
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import snapshots
 from tcmbn_lightning.data.shares import speaks_for_all
+from tcmbn_lightning.features.batch import Columns, spread, weighted
 from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.models.base import EventModel, expected_amounts
 
@@ -31,9 +33,9 @@ class Scales(NamedTuple):
     weights: list[float]
     """Of an entity's rates."""
 
-    def applied(self, expected: Floats32, entities: np.ndarray) -> Floats32:
-        scales = self.of_entities.reindex(entities, fill_value=1).to_numpy()[:, None] * self.of_labels
-        return (expected * scales).astype(np.float32)
+    def applied(self, expected: Tensor, entities: np.ndarray, columns: Columns | None) -> Tensor:
+        of_entities = expected.new_tensor(self.of_entities.reindex(entities, fill_value=1).to_numpy())
+        return expected * of_entities[:, None] * spread(expected.new_tensor(self.of_labels), columns)
 
     def stored(self) -> dict[str, list[float]]:
         """All that a table of few entities cannot tell."""
@@ -43,7 +45,7 @@ class Scales(NamedTuple):
 @torch.no_grad()
 def amount_scales(model: EventModel, events: Events, as_of: float) -> Scales:
     """A table of few entities has those of the labels from the end of the fit."""
-    schema, labels, stored = model.schema, len(model.schema.labels), model.amount_scales
+    schema, labels, stored = model.schema, model.schema.weight_rows, model.amount_scales
     if not ((clock := schema.clock) and schema.horizon and schema.inputs and schema.inputs.amounts):
         return Scales(pd.Series(dtype=float), np.ones(labels), [])
     events, moment = events.before(edge(as_of, clock.tick)), np.array([as_of])
@@ -52,19 +54,20 @@ def amount_scales(model: EventModel, events: Events, as_of: float) -> Scales:
     by_entity = _Sums(past, past.entities, past.amounts, joined)
     weights = by_entity.weights() if is_whole else stored.get("weights", [])
     forecast, trust = by_entity.forecast(weights, *OF_ENTITIES)
-    of_entities, summed = np.ones(len(joined)), np.zeros(labels)
+    of_entities, summed = np.ones(len(joined)), np.zeros(len(schema.labels))
+    owned = schema.owned or labels
     for own, batch in Batches(
-        events, snapshots(events, moment, schema.horizon, clock.tick), schema, 2, moment
+        events, snapshots(events, moment, schema.horizon, clock.tick), schema, 2, moment, reach="ranked"
     ).in_order():
         expected = expected_amounts(model.validation_step(batch.to(model.device), 0))
-        amounts = np.nan_to_num(expected.numpy(force=True)).astype(float)  # type: ignore[union-attr]
+        amounts = weighted(expected.cpu(), batch.columns).nan_to_num().double().numpy()  # type: ignore[union-attr]
         of_entities[own.entities] = _towards(amounts.sum(1), forecast[own.entities], trust[own.entities])
-        summed += of_entities[own.entities] @ amounts
+        summed[:owned] += of_entities[own.entities] @ amounts[:, :owned]
     of_labels = np.r_[stored.get("labels", []), np.ones(labels)][:labels]
     if is_whole:
         means = np.nan_to_num(schema.inputs.amounts, nan=1)
-        by_label = _Sums(past, past.labels, past.amounts / means[past.labels], np.full(labels, joined.min()))
-        of_labels = _towards(summed / means, *by_label.forecast(by_label.weights(), *OF_LABELS))
+        by_label = _Sums(past, past.labels, past.amounts / means[past.labels], np.full(len(means), joined.min()))
+        of_labels = _towards(summed / means, *by_label.forecast(by_label.weights(), *OF_LABELS))[:labels]
     return Scales(pd.Series(of_entities, events.entities), of_labels, weights)
 
 

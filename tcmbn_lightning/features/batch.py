@@ -1,5 +1,6 @@
 """What a network gets: sparse tensors, by name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,6 +23,45 @@ class Sparse(NamedTuple):
 
     def dense(self) -> Tensor:
         return self.values.new_zeros(self.shape).index_put_((self.rows, self.labels), self.values)
+
+
+class Columns(NamedTuple):
+    """Which labels of a large catalogue a batch's columns stand for. Every [examples, labels] is then of these.
+
+    The first are the same for all examples. Each example's own follow, and then padding.
+    """
+
+    shared: Tensor
+    rows: Tensor
+    labels: Tensor
+    places: Tensor
+    """Of the examples' own: the row, the label, and the place among all such columns, flattened."""
+    weights: Tensor
+    """[examples, columns]: how many labels each stands for. It is 0 for padding, and where an own one says the same."""
+    pair_labels: Tensor
+    in_context: Tensor
+    """The pairs that sum up an entity, which no draw changes."""
+
+    def joined(self, of_shared: Tensor, of_own: Tensor) -> Tensor:
+        examples, width = len(self.weights), self.weights.shape[1] - len(self.shared)
+        own = of_shared.new_zeros(examples * width).index_copy(0, self.places, of_own.to(of_shared.dtype))
+        return torch.cat([of_shared.expand(examples, -1), own.view(examples, width)], 1)
+
+
+def spread(by_label: Tensor, columns: Columns | None) -> Tensor:
+    """Over a batch's columns. Labels past its end have its last number."""
+    if not columns:
+        return by_label
+    return columns.joined(*(rows_of(by_label, own) for own in (columns.shared, columns.labels)))
+
+
+def rows_of(by_label: Tensor, labels: Tensor) -> Tensor:
+    return by_label.index_select(0, labels.clamp(max=len(by_label) - 1))
+
+
+def weighted(cells: Tensor, columns: Columns | None) -> Tensor:
+    """So that a row's sum is that over all labels."""
+    return cells * columns.weights if columns else cells
 
 
 class Sequences(NamedTuple):
@@ -48,6 +88,11 @@ class Counts(NamedTuple):
     """[examples, labels]: how many of those held each. Its cells are the pairs of an example and a label it has had."""
     horizons: Tensor | None = None
     """[examples]: how many have passed."""
+    columns: Columns | None = None
+
+    @property
+    def pair_labels(self) -> Tensor:
+        return self.columns.pair_labels if self.columns else self.labels.labels
 
 
 class Habits(NamedTuple):
@@ -66,6 +111,18 @@ class Trends(NamedTuple):
     """[moments, labels + 1]: the share of late events or, with a horizon, of entities that had each label, or any."""
     moments: Tensor
     """[examples]: which is its own."""
+    of_pairs: Tensor
+    """[pairs, TREND_FEATURES]"""
+    of_own: Tensor | None = None
+    own_bestsellers: Tensor | None = None
+    """Of the examples' own columns, where the tables have only the shared ones."""
+
+    def common(self, columns: Columns | None) -> Tensor:
+        """[examples, labels + 1], of `bestsellers`."""
+        shares = self.bestsellers[self.moments]
+        if columns and self.own_bestsellers is not None:
+            return torch.cat([columns.joined(shares[:, :-1], self.own_bestsellers), shares[:, -1:]], 1)
+        return shares
 
 
 class Described(NamedTuple):
@@ -105,6 +162,10 @@ class Batch:
     events: int
     """Those that are predicted, and their sequences' first."""
 
+    @property
+    def examples(self) -> int:
+        return len(self.gaps)
+
     @cached_property
     def targets(self) -> Tensor:
         """[examples, labels], multi-hot."""
@@ -117,6 +178,15 @@ class Batch:
     @property
     def counts(self) -> Counts:
         return self._feature("counts")
+
+    @property
+    def columns(self) -> Columns | None:
+        return self.counts.columns if "counts" in self.features else None
+
+    @property
+    def choice(self) -> Any:
+        """How its columns were chosen, on the host."""
+        return self.features.get("choice")
 
     @property
     def habits(self) -> Habits:
@@ -149,3 +219,17 @@ class Batch:
         if name not in self.features:
             raise UserError(f"The batch has no {name}. Call data.use_labels_of(model.schema) before taking batches.")
         return self.features[name]
+
+
+@dataclass(frozen=True)
+class Shards:
+    """One large step, in parts that threads make and learn from side by side. Each is made when it is called."""
+
+    parts: list[Callable[[], Batch]]
+    seed: int
+    threads: int
+    events: int
+    examples: int
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Shards:
+        return self

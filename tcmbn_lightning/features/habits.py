@@ -6,6 +6,7 @@ Times are in median gaps. The constants only bring each feature near the range f
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numba import f4, f8, from_dtype, typeof
 from numba.core.types import Tuple
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.compiling import jit
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples
-from tcmbn_lightning.data.schema import Schema
+from tcmbn_lightning.data.schema import RAREST, Schema
 from tcmbn_lightning.features.tally import (
     IDS,
     INDICES,
@@ -43,7 +44,6 @@ PRECEDENTS = 64
 PRECEDENT_WEIGHTS = 0.95 ** np.arange(PRECEDENTS)
 # It keeps the logarithm of no time at all finite.
 INSTANT = 0.01
-RAREST = 1e-4
 
 TIMES, OUTPUTS = f8[::1], [from_dtype(own)[::1] for own in (ENTITY, PAIR)]
 PAST, SCALES = Tuple((TIMES, INDICES, IDS)), Tuple((f4[:, ::1], INDICES, f8))
@@ -59,18 +59,18 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, schema: Schema) -> Scales:
-        groups = np.unique(np.array(schema.groups, str), return_inverse=True)[1]
-        return cls(np.array([schema.rates], np.float32).clip(RAREST, 1 - RAREST), groups, schema.training_gap)
+        groups = pd.factorize(np.array(schema.groups, object), use_na_sentinel=False)[0].astype(np.int64)
+        return cls(np.array([schema.rates], np.float32).clip(schema.rarest, 1 - RAREST), groups, schema.training_gap)
 
 
 def habits_of(
-    events: Events, examples: Examples, tallies: Tallies, scales: Scales, moments: Indices
+    events: Events, examples: Examples, tallies: Tallies, kept: Tallies, scales: Scales, moments: Indices
 ) -> tuple[Floats32, Floats32]:
-    """Of the entities, and of the pairs. Each example's shares stand against the rates of its own moment."""
-    of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(tallies.rows), PAIR)
+    """Of the entities, and of the pairs that are kept. Shares stand against the rates of the example's moment."""
+    of_entities, of_pairs = np.zeros(examples.size, ENTITY), np.zeros(len(kept.rows), PAIR)
     past = events.times, events.label_starts, events.label_ids
     origins = events.starts[examples.entities]
-    _describe(origins, examples.as_of, moments, tallies, past, tuple(scales), of_entities, of_pairs)
+    _describe(origins, examples.as_of, moments, tallies, kept, past, tuple(scales), of_entities, of_pairs)
     return of_entities[:, None].view(np.float32), of_pairs[:, None].view(np.float32)
 
 
@@ -97,11 +97,11 @@ def _precedents(
     """Add up what followed earlier events, by their likeness to this one. Gives their weight, and the last likeness."""
     size, total, likeness = starts[event + 1] - starts[event], 0.0, 0.0
     for row in range(starts[event], starts[event + 1]):
-        held_by[ids[row]] = event
+        held_by[ids[row]] = event + 1
     for earlier in range(max(origin, event - PRECEDENTS), event):
         common = 0
         for row in range(starts[earlier], starts[earlier + 1]):
-            common += held_by[ids[row]] == event
+            common += held_by[ids[row]] == event + 1
         likeness = common / max(size + starts[earlier + 1] - starts[earlier] - common, 1)
         if common:
             weight = likeness**3 * PRECEDENT_WEIGHTS[event - 1 - earlier]
@@ -139,19 +139,24 @@ def _describe_pair(
         out["overdue"] = min(since / interval, 3)
 
 
-@jit((INDICES, TIMES, INDICES, typeof(NOTHING_SAVED), PAST, SCALES, *OUTPUTS), error_model="numpy")
+@jit((INDICES, TIMES, INDICES, *[typeof(NOTHING_SAVED)] * 2, PAST, SCALES, *OUTPUTS), error_model="numpy")
 def _describe(
     origins: Indices,
     as_of: Floats,
     moments: Indices,
     counted: Tallies,
+    kept: Tallies,
     past: Any,
     scales: Any,
     of_entities: Any,
     of_pairs: Any,
 ) -> None:
     (latest, offsets, tallies), (times, starts, ids), (rates, groups, gap) = counted, past, scales
-    held_by, followed, group_counts = np.full(len(groups), -1), np.zeros(len(groups)), np.zeros(len(groups), np.int64)
+    held_by, followed, group_counts = (
+        np.zeros(len(groups), np.int64),
+        np.zeros(len(groups)),
+        np.zeros(len(groups), np.int64),
+    )
     unpaced, slow_pace, quick_pace = 0, 0.0, 0.0
     for example, event in enumerate(latest):
         origin, now, out = origins[example], as_of[example], of_entities[example]
@@ -168,11 +173,10 @@ def _describe(
         for pair in pairs:
             group_counts[groups[tallies[pair]["label"]]] += tallies[pair]["count"]
             just_new += tallies[pair]["first"] == event
-        for pair in pairs:
-            label, count = tallies[pair]["label"], tallies[pair]["count"]
-            _describe_pair(
-                of_pairs[pair], tallies[pair], event, so_far, now, times, gap, rates[moments[example], label]
-            )
+        for pair in range(kept.offsets[example], kept.offsets[example + 1]):
+            own = kept.rows[pair]
+            label, count = own["label"], own["count"]
+            _describe_pair(of_pairs[pair], own, event, so_far, now, times, gap, rates[moments[example], label])
             of_pairs[pair]["group_share"] = 2 * count / group_counts[groups[label]]
             of_pairs[pair]["followed"] = 2 * (followed[label] - precedents * count / so_far) / (precedents + 0.5)
         for pair in pairs:

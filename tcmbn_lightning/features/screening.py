@@ -6,17 +6,18 @@ The test is of each slot's covariance with each outcome. Chance is what flipping
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from streamkit.arrays import Floats, Floats32, Indices
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.data.examples import Examples
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batch import Batch
+from tcmbn_lightning.features.batch import Batch, spread
 from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.features.described import NOW, USUAL
 
-MOST_EXAMPLES, MOST_LABELS, MOST_SLOTS = 20_000, 64, 64
+MOST_EXAMPLES, MOST_LABELS, MOST_SLOTS, MOST_ROWS = 20_000, 64, 64, 6
 FEWEST_GROUPS, MOST_GROUPS, FLIPS = 30, 512, 500
 # The chance that a feature of pure noise is kept, on each of two statistics.
 LEVEL, TINY = 0.005, 1e-6
@@ -84,14 +85,17 @@ def _sample(dataset: Dataset, examples: Examples) -> tuple[Floats32, Floats32, F
     """The slots of entities and of events, and the outcomes beyond what the entities' pace explains."""
     events, schema = dataset.events, replace(dataset.schema, features=("counts", "habits"))
     common, parts = np.argsort(-np.array(schema.rates), kind="stable")[:MOST_LABELS], []
-    for own, batch in Batches(events, examples, schema, len(events.times) + 2).in_order():
+    common = np.arange(MOST_LABELS) if schema.core else common
+    for own, batch in Batches(events, examples, schema, len(events.times) + 2, reach="sampled").in_order():
         assert batch.described
         slots = batch.described.of_entities.numpy(), batch.described.of_events.numpy()[:, [NOW, USUAL]]
         parts.append(
             (*slots, batch.habits.of_entities.numpy(), own.until > own.latest, _outcomes(batch, schema, common))
         )
     of_entities, of_events, habits, came, outcomes = map(np.concatenate, zip(*parts, strict=True))
-    habits = np.column_stack([habits, np.ones(len(came))])
+    # An event of more rows has more categories and a less extreme mean, whatever they hold.
+    sizes = np.diff(events.label_starts)[examples.latest].clip(max=MOST_ROWS)
+    habits = np.column_stack([habits, np.eye(MOST_ROWS + 1)[sizes]])
     outcomes[came], outcomes[~came] = _unexplained(outcomes[came], habits[came]), 0
     return of_entities, of_events, np.column_stack([outcomes, _unexplained(came[:, None], habits)]).astype(np.float32)
 
@@ -103,7 +107,8 @@ def _outcomes(batch: Batch, schema: Schema, common: Indices) -> Floats:
     outcomes = [held[:, common], np.log1p(sizes), (held * is_repeat).sum(1) / sizes.clip(1), np.log1p(gaps)]
     if batch.amounts and schema.inputs:
         known, sums = batch.amounts
-        ratios = np.nan_to_num(sums.numpy() / np.array(schema.inputs.amounts)[known.labels.numpy()])
+        means = spread(torch.tensor(schema.inputs.amounts), batch.columns).expand(len(held), -1)
+        ratios = (sums / means[known.rows, known.labels]).nan_to_num().numpy()
         total, count = (np.bincount(known.rows, own, len(held)) for own in (ratios, known.values))
         outcomes.append(np.log1p(total / count.clip(1)))
     return np.column_stack(outcomes).astype(float)

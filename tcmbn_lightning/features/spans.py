@@ -81,14 +81,14 @@ def _describe(
     held, visits = np.zeros((shares.shape[1], 3), np.int32), np.zeros(3, np.int64)
     for example, event in enumerate(latest):
         origin, now, out = origins[example], as_of[example], of_entities[example]
-        visits[:], eighths, horizons, eighth = 0, 0, 0, -1
+        visits[:], eighths, horizons, eighth, oldest = 0, 0, 0, -1, event + 1
         for earlier in range(event, origin - 1, -1):
             own = int(max(8 * (now - leeway - times[earlier]) / horizon - 1e-6, 0))
             if own >= 8 * LOOK_BACK:
                 break
             eighths, horizons, eighth = eighths + (own != eighth), horizons + (own // 8 != eighth // 8), own
             if own < 24:
-                reach = (own >= 2) + (own >= 8)
+                reach, oldest = (own >= 2) + (own >= 8), earlier
                 visits[reach] += 1
                 for row in range(starts[earlier], starts[earlier + 1]):
                     held[ids[row], reach] += 1
@@ -109,7 +109,8 @@ def _describe(
             if count > 1:
                 interval = (times[tally["last"]] - times[tally["first"]]) / horizon / (count - 1)
                 to["due"] = np.tanh(quick_log((ago + 1) / (interval + INSTANT)))
-            held[label, 0] = held[label, 1] = held[label, 2] = 0
+        for row in range(starts[oldest], starts[event + 1]):
+            held[ids[row], 0] = held[ids[row], 1] = held[ids[row], 2] = 0
 
         in_one = visits[0] + visits[1]
         out["events_in_quarter"], out["events_in_one"] = quick_log(1 + visits[0]), quick_log(1 + in_one)

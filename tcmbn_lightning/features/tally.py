@@ -20,7 +20,7 @@ SLOW_FADED, QUICK_FADED = (decay**AGES * (AGES < MEMORY) for decay in (SLOW_DECA
 WHOLE_FIELDS = "label", "count", "first", "last", "second_last", "third_last"
 TALLY = np.dtype([*((name, "i4") for name in WHOLE_FIELDS), ("slow_count", "f8"), ("quick_count", "f8")])
 # A long sequence's tally is saved this often, and less so with many labels, so that an event costs 20 bytes at most.
-EVENTS_BETWEEN_SAVES = 1024
+EVENTS_BETWEEN_SAVES, FIRST_ROWS = 1024, 750_000
 INDICES, IDS = numba.int64[::1], numba.int32[::1]
 
 
@@ -38,7 +38,8 @@ NOTHING_SAVED = Tallies(np.empty(0, np.int64), np.zeros(1, np.int64), np.empty(0
 def saved_tallies(events: Events, labels: int) -> Tallies:
     """At even steps along each long sequence, in one pass. Windows then take up counting in any order."""
     step = max(EVENTS_BETWEEN_SAVES, 2 * labels)
-    saves = events.lengths // step
+    if not (saves := events.lengths // step).any():
+        return NOTHING_SAVED
     points = events.starts[:-1].repeat(saves) + step * ranges(np.ones_like(saves), saves) - 1
     return tallies_of(events, after(events, points), labels, NOTHING_SAVED)
 
@@ -71,7 +72,8 @@ def _carry(
 ) -> Tallies:
     """Each example goes on from the one before it, or else from the last save before it, or else from its origin."""
     tally, places = np.empty(labels, TALLY), np.zeros(labels, np.int64)
-    offsets, rows = np.zeros(len(latest) + 1, np.int64), np.empty(len(latest) * min(labels, 32), TALLY)
+    most = np.minimum(label_starts[latest + 1] - label_starts[origins], labels).sum()
+    offsets, rows = np.zeros(len(latest) + 1, np.int64), np.empty(min(most, FIRST_ROWS), TALLY)
     uncounted = distinct = 0
     for example, event in enumerate(latest):
         save = np.searchsorted(saved.events, event, "right") - 1

@@ -79,6 +79,7 @@ def model_graphs(
     """Each from a sample of at most so many events."""
     require_graph(model)
     labels = np.sort(np.argsort(-np.array(model.schema.rates), kind="stable")[: selection.max_labels])
+    labels = np.arange(min(model.schema.core, selection.max_labels)) if model.schema.core else labels
     return [
         sparsity.graph(title, pooled_moments(model, events, window, _sample(chosen, most), labels))
         for title, chosen in list(selection.chosen(events, model.schema.time_unit))
@@ -96,7 +97,7 @@ def pooled_moments(model: EventModel, events: Events, window: int, chosen: Indic
     examples = after(events, np.sort(chosen))
     if schema.horizon and schema.clock:
         examples = examples._replace(as_of=examples.as_of + schema.clock.tick)
-    for _, batch in Batches(events, examples, schema, window).in_order(as_mixtures=True):
+    for _, batch in Batches(events, examples, schema, window, reach="sampled").in_order(as_mixtures=True):
         mixture = model.together(batch.to(model.device))
         mixture = BernoulliMixture(mixture.log_weights, mixture.logits[..., labels], validate_args=False)
         means += mixture.mean.sum(0).numpy(force=True)

@@ -16,8 +16,9 @@ from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamModel
 from streamkit.storage.checkpoints import global_seed
 from tcmbn_lightning.data.dataset import Dataset
-from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.features.batch import Batch
+from tcmbn_lightning.data.schema import MAX_EXACT_LABELS, Schema
+from tcmbn_lightning.features.batch import Batch, Shards
+from tcmbn_lightning.models.sharding import sharded_loss
 from tcmbn_lightning.nn.frequency import PersonalFrequency
 from tcmbn_lightning.nn.gaps import LogNormalMixture
 from tcmbn_lightning.nn.heads import Head
@@ -65,6 +66,11 @@ class EventModel(StreamModel):
             raise UserError(f"This {type(self).__name__} has no labels yet. Fit it, or load a checkpoint.")
         return self.built_for
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it reads a large catalogue by some columns at a time."""
+        return False
+
     def check_settings(
         self, sizes: Sequence[str] = (), shares: Sequence[str] = (), amounts: Sequence[str] = ()
     ) -> None:
@@ -86,6 +92,12 @@ class EventModel(StreamModel):
                 f"{type(self).__name__} predicts next events only. For a horizon, add --config models/tcmbn_plus."
             )
         schema = schema if self.reads_inputs else replace(schema, inputs=None)
+        schema = schema if self.is_sparse else replace(schema, core=0, owned=0)
+        if not schema.core and len(schema.labels) > MAX_EXACT_LABELS:
+            raise UserError(
+                f"There are {len(schema.labels):,} labels, and {type(self).__name__} takes {MAX_EXACT_LABELS:,} as it "
+                "is set. Use TCMBNPlus's defaults, coarser labels, --data.max_labels or --data.min_label_count."
+            )
         self.built_for, labels = replace(schema, features=self.features), len(schema.labels)
         self.encoder, self.head = self.networks(labels)
         groups = [(schema.members(group), q) for group, q in schema.q.items()]
@@ -123,8 +135,12 @@ class EventModel(StreamModel):
         """The distribution whose covariance says which labels go together."""
         return self(batch)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self.loss(self.encode(batch), batch)
+    def training_step(self, batch: Batch | Shards, batch_idx: int) -> Tensor:
+        if isinstance(batch, Shards):
+            learned: list[Tensor] = [own for own in self.parameters() if own.requires_grad]
+            loss = sharded_loss(lambda part: self.loss(self.encode(part), part), learned, batch)
+        else:
+            loss = self.loss(self.encode(batch), batch)
         # DDP averages the processes' gradients, and the loss is a sum over the whole batch.
         return loss if self._processes == 1 else loss * self._processes
 

@@ -18,7 +18,7 @@ from tcmbn_lightning.nn.counting import CountingEncoder, Encoded
 from tcmbn_lightning.nn.gaps import SHORTEST, GapHead, LogNormalMixture
 from tcmbn_lightning.nn.horizon import Activity, HorizonHead
 from tcmbn_lightning.nn.mixture import BernoulliMixture
-from tcmbn_lightning.nn.tilted import TiltedHead
+from tcmbn_lightning.nn.tilted import CatalogueHead, TiltedHead
 
 START_CELLS = 2**22
 STRONGEST_DECAY, AMOUNT_WEIGHT = 0.5, 0.01
@@ -26,7 +26,7 @@ STRONGEST_DECAY, AMOUNT_WEIGHT = 0.5, 0.01
 TIME_SHARE = 0.02
 # With a horizon, `least_gain` times this is the share by which the log loss must fall.
 LOSS_SCALE = 10
-HORIZON_RATE, HORIZON_DECAY = 2, 2.5
+HORIZON_RATE, HORIZON_DECAY, UPDATE_RATE = 2, 2.5, 0.2
 # Adam's eps for a label's own weights. The usual one drives a label that is not yet on sale down at full speed.
 RARE_GRADIENT, PRIOR_CASES = 0.2, 20
 
@@ -43,7 +43,9 @@ class TCMBNPlus(EventModel):
         knowledge_weight: λ, the weight of the background-knowledge loss.
         learning_rate: AdamW's rate. It is constant, and predictions use a running average of the weights.
         weight_decay: AdamW's weight decay times the number of training events, so that more data is held back less.
-        patience: Epochs without a better `val/score` before training stops. Left open, 8, or 2 with a horizon.
+        patience: Epochs without a better `val/score` before training stops. Left open, 8; or 2 with a horizon or
+            over 2,000 labels.
+        exact: Score every label at each step, also with over 2,000. It is much slower, and takes at most 10,000.
     """
 
     monitor, least_gain = "val/score", 2e-4
@@ -62,45 +64,60 @@ class TCMBNPlus(EventModel):
         learning_rate: float = 0.005,
         weight_decay: float = 6000.0,
         patience: int | None = None,
+        exact: bool = False,
     ) -> None:
         super().__init__(knowledge_weight, patience)
         self.save_hyperparameters()
         sizes = ["width"] if components is None else ["width", "components"]
         self.check_settings(sizes, ["dropout", "label_dropout"], ["time_weight", "learning_rate", "weight_decay"])
 
+    @property
+    def is_sparse(self) -> bool:
+        return not self.hparams["exact"]
+
     def networks(self, labels: int) -> tuple[CountingEncoder, TiltedHead | HorizonHead]:
         encoder = CountingEncoder(self.schema, *(self.hparams[name] for name in ("width", "dropout", "label_dropout")))
+        kind, labels = (CatalogueHead, self.schema.core) if self.schema.core else (TiltedHead, labels)
         # Enough for the common sets of few labels, and no more than a step can afford with many.
-        usual = int(np.clip(min(3 * labels, 2**15 // labels) // 8 * 8, 16, 16 if self.schema.horizon else 64))
-        sets = TiltedHead(encoder.context_width, labels, self.hparams["components"] or usual)
-        return encoder, HorizonHead(sets, encoder.context_width, encoder.pair_features) if self.schema.horizon else sets
+        first = self.schema.first_labels or labels
+        usual = int(
+            np.clip(min(3 * first, 2**15 // first) // 8 * 8, 16, 16 if self.schema.horizon or self.schema.core else 64)
+        )
+        sets = kind(encoder.context_width, labels, self.hparams["components"] or usual)
+        return encoder, HorizonHead(
+            sets, encoder.context_width, encoder.pair_features, self.schema.weight_rows
+        ) if self.schema.horizon else sets
 
     def build(self, schema: Schema) -> None:
         super().build(schema)
         self.timing = None if schema.horizon else GapHead(self.encoder.context_width)
         means, encoder = schema.inputs and schema.inputs.amounts, self.encoder
-        self.amount_head = AmountHead(means, encoder.context_width, encoder.pair_features) if means else None
+        self.amount_head = (
+            AmountHead(means, schema.weight_rows, encoder.context_width, encoder.pair_features) if means else None
+        )
 
     def rebuilt_for(self, schema: Schema) -> TCMBNPlus:
-        """A copy for the same labels and perhaps more, whose own weights say nothing."""
-        with torch.random.fork_rng([]):
-            copy, known = (
-                type(self)(**dict(self.hparams) | {"components": len(self.sets.logits)}),
-                len(self.schema.labels),
-            )
-            copy.build(schema)
-        weights = {name: torch.zeros_like(own) for name, own in copy.state_dict().items()}
-        for name, own in self.state_dict().items():
-            weights[name][tuple(map(slice, own.shape))] = own
-        copy.load_state_dict(weights)
+        copy = type(self)(**self.hparams)
         copy.amount_scales = self.amount_scales
-        copy.encoder.trust, rates = self.encoder.trust, copy.encoder.rates.logit()
-        with torch.no_grad():
-            sizes = (copy.sets.logits[:, :known] - rates[:known]).median(1, keepdim=True).values
-            copy.sets.logits[:, known:] = rates[known:] + sizes
-            if isinstance(copy.head, HorizonHead):
-                copy.head.label_repeats[known:] = copy.head.label_repeats[:known].median()
-        return copy.to(self.device).eval()
+        copy.take_over(self, schema)
+        return copy
+
+    @torch.no_grad()
+    def take_over(self, model: TCMBNPlus, schema: Schema) -> None:
+        """Become that model, which may be this one, with perhaps more labels. Their own weights say nothing yet."""
+        stored, known, device = model.state_dict(), len(model.schema.labels), model.device
+        with torch.random.fork_rng([]):
+            self.build(schema)
+        weights = {name: torch.zeros_like(own) for name, own in self.state_dict().items()}
+        for name, own in stored.items():
+            weights[name][tuple(map(slice, own.shape))] = own
+        self.load_state_dict(weights)
+        if not schema.core:
+            rates = self.encoder.rates.logit()
+            self.sets.logits[:, known:] = rates[known:] + (self.sets.logits - rates)[:, :known].median(1, True).values
+            if isinstance(self.head, HorizonHead):
+                self.head.label_repeats[known:] = self.head.label_repeats[:known].median()
+        self.to(device).eval()
 
     @property
     def sets(self) -> TiltedHead:
@@ -108,22 +125,27 @@ class TCMBNPlus(EventModel):
         return self.head.sets if isinstance(self.head, HorizonHead) else self.head
 
     def start_from(self, dataset: Dataset) -> None:
-        events, labels, sample = dataset.events, len(self.schema.labels), dataset.training_sample()
-        ended = sample.take(sample.until > sample.latest)
-        first = ended.take(
-            np.arange(ended.size)[: (START_CELLS // 8 if self.schema.horizon else START_CELLS) // labels]
-        )
-        counts = torch.from_numpy(events.label_counts(first.latest + 1, first.until, labels).toarray())
-        self.sets.start_from(held := counts.clamp(max=1), self.encoder.rates, PRIOR_CASES if self.schema.clock else 0)
+        schema, events, sample = self.schema, dataset.events, dataset.training_sample()
+        ended, labels = sample.take(sample.until > sample.latest), self.sets.logits.shape[1]
+        first = ended.take(np.arange(ended.size)[: (START_CELLS // 8 if schema.horizon else START_CELLS) // labels])
+        counts = events.label_counts(first.latest + 1, first.until, len(schema.labels))
+        held = torch.from_numpy(counts[:, :labels].toarray()).clamp(max=1)
+        self.sets.start_from(held, self.encoder.rates[:labels], PRIOR_CASES if schema.clock else 0)
         if isinstance(self.head, HorizonHead):
-            usual = ((counts - held).sum() + 1) / (held.sum() + 1)
-            self.head.start_from(ended.size / sample.size, ((counts - held).sum(0) + 10 * usual) / (held.sum(0) + 10))
+            owned = counts.indices.clip(max=schema.weight_rows - 1)
+            cases, more = (np.bincount(owned, own, schema.weight_rows) for own in (None, counts.data - 1))
+            usual = (more.sum() + 1) / (cases.sum() + 1)
+            self.head.start_from(ended.size / sample.size, torch.from_numpy((more + 10 * usual) / (cases + 10)))
         if self.encoder.attributes and len(self.encoder.attributes.effects):
-            first = ended.take(np.sort(np.arange(ended.size)[: START_CELLS // labels]))
-            first = first.take(np.argsort(first.latest, kind="stable"))
-            batches = Batches(events, first, replace(self.schema, features=("counts", "habits")), len(events.times))
+            first = ended.take(
+                np.argsort(ended.latest[: START_CELLS * (1 + bool(schema.core)) // schema.weight_rows], kind="stable")
+            )
+            batches = Batches(
+                events, first, replace(schema, features=("counts", "habits")), len(events.times), reach="ranked"
+            )
+            batch = batches.of(np.arange(len(batches.sizes)))
             self.encoder.attributes.start_from(
-                batches.of(np.arange(len(batches.sizes))), torch.from_numpy(first.entities)
+                batch, torch.from_numpy(np.unique(first.entities, return_inverse=True)[1])
             )
         if self.timing:
             self.timing.start_from(torch.from_numpy(events.gaps_before(ended.until)).float())
@@ -169,6 +191,7 @@ class TCMBNPlus(EventModel):
         if self.schema.horizon:
             # Snapshots overlap, so there is less to learn from than their number suggests, and few steps do.
             decay, rate = HORIZON_DECAY * decay, rate if dataset.is_final else HORIZON_RATE * rate
+        rate *= 1 if dataset.learned_until is None else UPDATE_RATE
         strengths: dict[Tensor, int] = {parameter: int(parameter.ndim > 1) for parameter in self.parameters()}
         strengths[self.sets.logits] = 0
         if head := self.amount_head:
@@ -199,6 +222,9 @@ class TCMBNPlus(EventModel):
         if self.schema.horizon:
             labels, active = (self.trainer.callback_metrics[f"val/{name}"] for name in ("log_loss", "active_log_loss"))
             self.log(self.monitor, -(labels + active).log() / LOSS_SCALE, sync_dist=True, reduce_fx="max")
+        elif self.schema.core:
+            labels, times = (self.trainer.callback_metrics[f"val/{name}"] for name in ("log_loss", "time_nll"))
+            self.log(self.monitor, -(labels.log() + TIME_SHARE * times) / LOSS_SCALE, sync_dist=True, reduce_fx="max")
         elif not self.trainer.sanity_checking:
             auc, f1, time_nll = (self.trainer.callback_metrics[f"val/{name}"] for name in ("auc", "f1", "time_nll"))
             # Where no label is both present and absent, as with one label, only the time is left to choose by.

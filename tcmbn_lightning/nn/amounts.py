@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tcmbn_lightning.features.amounts import AMOUNT_FEATURES
-from tcmbn_lightning.features.batch import Sparse
+from tcmbn_lightning.features.batch import Sparse, spread
 from tcmbn_lightning.nn.counting import PAIR_WIDTH, Encoded
 
 # Of the logarithm of an amount over its label's mean.
@@ -23,14 +23,14 @@ class AmountHead(nn.Module):
 
     means: Tensor
 
-    def __init__(self, means: list[float], context_width: int, pair_features: int) -> None:
+    def __init__(self, means: list[float], rows: int, context_width: int, pair_features: int) -> None:
         super().__init__()
         self.register_buffer("means", torch.tensor(means), persistent=False)
         self.from_context, self.from_pairs = (
             nn.Linear(context_width, 2),
             nn.Linear(PAIR_WIDTH + pair_features, 1, bias=False),
         )
-        self.label_amounts = nn.Parameter(torch.zeros(2, len(means)))
+        self.label_amounts = nn.Parameter(torch.zeros(2, rows))
         with torch.no_grad():
             for parameter in self.parameters():
                 parameter.zero_()
@@ -44,11 +44,11 @@ class AmountHead(nn.Module):
         """[examples, labels]: the mean amount in one event that holds the label."""
         examples, labels = history.tilts.shape
         every = torch.arange(examples * labels, device=self.means.device)
-        return self._logs(history, every).exp().view(examples, labels) * self.means
+        return self._logs(history, every).exp().view(examples, labels) * spread(self.means, history.columns)
 
     def loss(self, history: Encoded, counts: Sparse, sums: Tensor) -> Tensor:
-        logs = self._logs(history, counts.rows * counts.shape[1] + counts.labels)
-        ratios = (sums / self.means[counts.labels]).nan_to_num()
+        logs = self._logs(history, cells := counts.rows * counts.shape[1] + counts.labels)
+        ratios = (sums / self.means[self._labels(history, cells)]).nan_to_num()
         # Less the least that it could be, which keeps the training loss readable.
         best = ratios - ratios.xlogy(ratios / counts.values.clamp(min=1))
         return (counts.values * logs.exp() - ratios * logs - best).sum()
@@ -61,7 +61,13 @@ class AmountHead(nn.Module):
         )[cells]
         of_hidden, of_features = self.from_pairs.weight[0].split([PAIR_WIDTH, features.shape[1]])
         own = torch.cat([hidden.detach() @ of_hidden + features @ of_features, of_hidden.new_zeros(1)])
-        is_seen, rows, labels = (places < len(seen)).long(), cells // len(self.means), cells % len(self.means)
+        is_seen, rows, owned = (places < len(seen)).long(), cells // history.tilts.shape[1], self.label_amounts.shape[1]
         shared = self.from_context(history.context.detach()).flatten().index_select(0, 2 * rows + is_seen)
-        of_labels = self.label_amounts.flatten().index_select(0, is_seen * len(self.means) + labels)
+        of_labels = self.label_amounts.flatten().index_select(
+            0, is_seen * owned + self._labels(history, cells).clamp(max=owned - 1)
+        )
         return (own.index_select(0, places) + shared + of_labels).clamp(-FURTHEST, FURTHEST)
+
+    def _labels(self, history: Encoded, cells: Tensor) -> Tensor:
+        columns = history.columns
+        return columns.joined(columns.shared, columns.labels).flatten()[cells] if columns else cells % len(self.means)

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from tcmbn_lightning.data.schema import Inputs
+from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batch import Batch, Counts, Described
 from tcmbn_lightning.features.described import CHANNELS
 from tcmbn_lightning.nn.effects import fitted_effects
 from tcmbn_lightning.nn.kinship import Kinship
+from tcmbn_lightning.nn.lookups import by_column
+from tcmbn_lightning.nn.noise import uniform_like
 
 # Share of an example's features that training takes for gaps.
 GAPS = 0.1
@@ -19,13 +21,15 @@ class AttributeEncoder(nn.Module):
     effects: Tensor
     entity_features: Tensor
 
-    def __init__(self, inputs: Inputs, rates: list[float], width: int, pair_width: int) -> None:
+    def __init__(self, schema: Schema, width: int, pair_width: int) -> None:
         super().__init__()
+        assert schema.inputs
+        inputs, rates = schema.inputs, schema.rates
         of_entities, of_events = inputs.of_entities, inputs.of_events
         self.from_entity = nn.Parameter(torch.zeros(of_entities.slots, width))
         self.from_events = nn.Parameter(torch.zeros(len(CHANNELS) * of_events.slots, width))
         self.from_wait = nn.Parameter(torch.zeros(int(bool(inputs.targets)), width))
-        self.register_buffer("effects", torch.zeros(of_entities.slots, len(rates)))
+        self.register_buffer("effects", torch.zeros(of_entities.slots, schema.weight_rows))
         self.register_buffer(
             "entity_features", torch.tensor(of_entities.slot_features, dtype=torch.int64), persistent=False
         )
@@ -37,18 +41,21 @@ class AttributeEncoder(nn.Module):
     def start_from(self, batch: Batch, entities: Tensor) -> None:
         """From training examples that had an event."""
         if batch.described and len(self.effects):
-            at_risk = (batch.counts.labels.dense() == 0).float()
-            came = batch.targets * at_risk
+            owned = self.effects.shape[1] - bool(batch.columns)
+            at_risk = (batch.counts.labels.dense()[:, :owned] == 0).float()
+            came = batch.targets[:, :owned] * at_risk
             by_entity = came.new_zeros(int(entities.max()) + 1, came.shape[1]).index_add_(0, entities, came)
             repeats = (by_entity.square().sum(0) + 1) / (by_entity.sum(0) + 1)
-            self.effects[:] = fitted_effects(batch.described.of_entities, self.entity_features, came, at_risk, repeats)
+            self.effects[:, :owned] = fitted_effects(
+                batch.described.of_entities, self.entity_features, came, at_risk, repeats
+            )
 
     def context(self, described: Described) -> Tensor:
         """[examples, width]"""
         x, of_entities, of_events = described.waited[:, None][:, : len(self.from_wait)] @ self.from_wait, *described[:2]
         if len(self.from_entity):
             if self.training:
-                kept = torch.rand(len(x), len(self.effect_weights), device=x.device) >= GAPS
+                kept = uniform_like(x.new_empty(len(x), len(self.effect_weights))) >= GAPS
                 of_entities = of_entities * kept.index_select(1, self.entity_features)
             x = x + of_entities @ self.from_entity
         if len(self.from_events):
@@ -61,5 +68,6 @@ class AttributeEncoder(nn.Module):
         tilts = self.kinship(x, counts, described.moments, trust) if self.kinship else None
         if not len(self.effects):
             return tilts
-        effects = (described.of_entities * self.effect_weights[self.entity_features]) @ self.effects
+        slots = described.of_entities * self.effect_weights[self.entity_features]
+        effects = by_column(slots, self.effects.T, self.effects.new_zeros(self.effects.shape[1]), counts.columns)
         return effects if tilts is None else effects + tilts

@@ -1,5 +1,6 @@
 """TCMBNPlus's encoder: it is handed the counts that a transformer spends its training learning to make."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,11 +9,13 @@ from torch.nn.functional import embedding_bag, gelu
 
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.amounts import AMOUNT_FEATURES
-from tcmbn_lightning.features.batch import Counts, Described, Habits, Trends
+from tcmbn_lightning.features.batch import Columns, Counts, Described, Habits, Trends, rows_of, spread
 from tcmbn_lightning.features.habits import ENTITY_FEATURES, PAIR_FEATURES, Scales
 from tcmbn_lightning.features.spans import ENTITY_SPANS, PAIR_SPANS
 from tcmbn_lightning.features.trends import CHANGES, LEVEL, LEVEL_SCALE, TREND_FEATURES
 from tcmbn_lightning.nn.attributes import AttributeEncoder
+from tcmbn_lightning.nn.lookups import by_column
+from tcmbn_lightning.nn.noise import uniform_like
 
 PAIR_WIDTH = 32
 # Where entities have had fewer than one label in so many, it is quicker to look their vectors up.
@@ -33,9 +36,13 @@ class Encoded(NamedTuple):
     """[examples, labels]: each label's log-odds, against its rate in training."""
     pairs: tuple[Tensor, Tensor, Tensor] | None = None
     """Of the labels that each example has had: their places among the flattened tilts, hidden units and features."""
+    columns: Columns | None = None
+    weights: Tensor | None = None
+    """The columns'. Past a large catalogue's core, a tilt is the whole log-odds."""
 
     def of_rows(self, rows: Tensor) -> Encoded:
-        return Encoded(self.context.index_select(0, rows), self.tilts.index_select(0, rows))
+        weights = None if self.weights is None else self.weights.index_select(0, rows)
+        return Encoded(self.context.index_select(0, rows), self.tilts.index_select(0, rows), weights=weights)
 
 
 class CountingEncoder(nn.Module):
@@ -46,19 +53,22 @@ class CountingEncoder(nn.Module):
     """
 
     rates: Tensor
+    anchors: Tensor
+    """The log-odds that the head adds to each label's tilt."""
     channels: Tensor
     channel_weights: Tensor
 
     def __init__(self, schema: Schema, width: int, dropout: float, label_dropout: float) -> None:
         super().__init__()
         rates, has_horizon = torch.from_numpy(Scales.of(schema).rates[0]), bool(schema.horizon)
-        self.trust = min(1, schema.clock.events / len(rates) / EVENTS_A_LABEL) if schema.clock else 1
-        labels, self.dropout, self.label_dropout = len(rates), dropout, label_dropout
+        self.trust = min(1, schema.clock.events / (schema.owned or len(rates)) / EVENTS_A_LABEL) if schema.clock else 1
+        labels, self.dropout, self.label_dropout = schema.weight_rows, dropout, label_dropout
         of_entities, of_pairs = ENTITY_FEATURES + ENTITY_SPANS * has_horizon, PAIR_FEATURES + PAIR_SPANS * has_horizon
         if schema.inputs and schema.inputs.amounts:
             of_entities, of_pairs = of_entities + AMOUNT_FEATURES, of_pairs + AMOUNT_FEATURES
         self.context_width, self.pair_features = width + len(of_entities), len(of_pairs)
         self.register_buffer("rates", rates, persistent=False)
+        self.register_buffer("anchors", rates.logit() * (torch.arange(len(rates)) < (schema.core or len(rates))), False)
         self.register_buffer("channels", torch.tensor(list(map(PAIR_FEATURES.index, CHANNELS))), persistent=False)
         self.register_buffer("channel_weights", torch.tensor(list(CHANNELS.values())), persistent=False)
         self.from_labels = nn.Linear(labels * len(CHANNELS), width, bias=False)
@@ -76,7 +86,7 @@ class CountingEncoder(nn.Module):
         if schema.clock:
             self.pair_from_trends = nn.Linear(len(TREND_FEATURES), PAIR_WIDTH, bias=False)
             self.from_trends = nn.Parameter(torch.zeros(2, len(TREND_FEATURES[CHANGES])))
-        self.attributes = AttributeEncoder(schema.inputs, schema.rates, width, PAIR_WIDTH) if schema.inputs else None
+        self.attributes = AttributeEncoder(schema, width, PAIR_WIDTH) if schema.inputs else None
         with torch.no_grad():
             for name, part in (FIRST_GUESS_IN_HORIZON if has_horizon else FIRST_GUESS).items():
                 self.direct[of_pairs.index(name)] = part
@@ -88,63 +98,86 @@ class CountingEncoder(nn.Module):
     def forward(
         self, counts: Counts, habits: Habits, trends: Trends | None = None, described: Described | None = None
     ) -> Encoded:
-        (of_entities, of_pairs), rows, labels = habits, counts.labels.rows, counts.labels.labels
-        shape, cells = (len(of_entities), len(self.rates)), rows * len(self.rates) + labels
+        (of_entities, of_pairs), (rows, places, _, shape), columns = habits, counts.labels, counts.columns
+        labels, cells = counts.pair_labels, rows * shape[1] + places
 
-        weights = self._label_weights(of_pairs)
+        known_rows, known, weights = self._known(counts, of_pairs)
         weights = weights * self._drop(weights.new_ones(len(weights), 1), self.label_dropout)
-        x = self._mixed(self._label_sums(weights, counts) + self._own(habits, described))
-        context = torch.cat([x, of_entities], 1)
+        x = self._mixed(self._label_sums(known_rows, known, weights, shape[0]) + self._own(habits, described))
+        context, attributes = torch.cat([x, of_entities], 1), self.attributes
 
-        attributes, label_inputs = self.attributes, 2 * self.label_inputs
+        hidden = self.pair_from_context(context).index_select(0, rows) + _few_rows(
+            self.label_inputs, labels, lambda own: 2 * own
+        )
+        hidden = hidden + self.pair_from_counts(of_pairs)
         if attributes and attributes.kinship:
-            label_inputs = label_inputs + attributes.kinship.pair_inputs()
-        hidden = self.pair_from_context(context).index_select(0, rows) + label_inputs.index_select(0, labels)
-        hidden, tilts = hidden + self.pair_from_counts(of_pairs), self.to_tilts(x)
+            hidden = hidden + attributes.kinship.pair_inputs(labels)
+        tilts = by_column(x, self.to_tilts.weight, self.to_tilts.bias, columns)
         if trends:
-            table, moments = trends.of_labels, trends.moments
-            hidden = hidden + self.pair_from_trends(table[moments.index_select(0, rows), :, labels])
-            (shifts, of_unseen), levels = (self.from_trends @ table[:, CHANGES]).unbind(1), table[:, LEVEL]
-            shifts = shifts + LEVEL_SCALE * levels - self.rates.logit()
-            tilts = shifts.index_select(0, moments).add(tilts, alpha=self.trust)
-            intercept, slope = self.to_unseen(context).chunk(2, 1)
-            unseen = intercept + slope * levels.index_select(0, moments) + of_unseen.index_select(0, moments)
+            hidden = hidden + self.pair_from_trends(trends.of_pairs)
+            shifts, of_unseen, levels = self._trend_terms(trends, columns)
+            tilts = shifts.add(tilts, alpha=self.trust)
         else:
-            levels = self.rates.logit() / LEVEL_SCALE
-            unseen = self.to_unseen(context) @ torch.stack([torch.ones_like(levels), levels])
+            levels, of_unseen = spread(self.rates.logit(), columns) / LEVEL_SCALE, x.new_zeros(())
+            tilts = tilts + LEVEL_SCALE * levels - spread(self.anchors, columns) if columns else tilts
+        intercept, slope = self.to_unseen(context).chunk(2, 1)
+        unseen = intercept + slope * levels + of_unseen
         hidden = self.pair_inner(hidden.relu_()).relu_()
-        outputs = (self.label_outputs + self.shared_output).index_select(0, labels)
-        seen = (hidden * outputs).sum(1) + of_pairs @ self.direct
+        seen = (hidden * _few_rows(self.label_outputs, labels, self.shared_output.add)).sum(1) + of_pairs @ self.direct
         if attributes and described and (further := attributes.tilts(described, x, counts, self.trust)) is not None:
             unseen, shares = unseen + further, hidden @ attributes.to_seen_share
             seen = seen + shares * further.detach().flatten().index_select(0, cells).to(seen.dtype)
         own = unseen.to(seen.dtype).flatten().index_copy(0, cells, seen).view(shape)
-        return Encoded(context, own + tilts, (cells, hidden, of_pairs))
+        return Encoded(context, own + tilts, (cells, hidden, of_pairs), columns, columns and columns.weights)
 
-    def influences(self, counts: Counts, habits: Habits, described: Described | None) -> Tensor:
-        """[pairs, width]: what the context would lose without each. Times `to_tilts`, that is each label's tilt."""
-        rows, vectors = counts.labels.rows, self.from_labels.weight.T.unflatten(0, (-1, len(CHANNELS)))
-        parts = torch.einsum("pc,pcw->pw", self._label_weights(habits.of_pairs), vectors[counts.labels.labels])
+    def influences(self, counts: Counts, habits: Habits, described: Described | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The context's rows and labels, and what it would lose without each. Times `to_tilts`, that is each tilt."""
+        rows, labels, weights = self._known(counts, habits.of_pairs)
+        vectors = rows_of(self.from_labels.weight.T.unflatten(0, (-1, len(CHANNELS))), labels)
+        parts = torch.einsum("pc,pcw->pw", weights, vectors)
         whole = self._own(habits, described).index_add(0, rows, parts)
-        return self.trust * (self._mixed(whole)[rows] - self._mixed(whole[rows] - parts))
+        return rows, labels, self.trust * (self._mixed(whole)[rows] - self._mixed(whole[rows] - parts))
+
+    def _trend_terms(self, trends: Trends, columns: Columns | None) -> list[Tensor]:
+        """Each [examples, labels]: the shift of any label, that of a new one, and the level."""
+
+        def terms(table: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+            (shifts, of_unseen), levels = (self.from_trends @ table[:, CHANGES]).unbind(1), table[:, LEVEL]
+            anchors = self.anchors if labels is None else self.anchors.index_select(0, labels)
+            return shifts + LEVEL_SCALE * levels - anchors, of_unseen, levels
+
+        shared = [own.index_select(0, trends.moments) for own in terms(trends.of_labels, columns and columns.shared)]
+        if not columns or trends.of_own is None:
+            return shared
+        return [
+            columns.joined(part, own[0]) for part, own in zip(shared, terms(trends.of_own, columns.labels), strict=True)
+        ]
 
     def _own(self, habits: Habits, described: Described | None) -> Tensor:
         """What the context has beside the labels."""
         x = self.from_event(habits.of_entities)
         return x + self.attributes.context(described) if self.attributes and described else x
 
-    def _label_sums(self, weights: Tensor, counts: Counts) -> Tensor:
-        (rows, labels, _, (examples, width)), channels = counts.labels, len(CHANNELS)
-        if SPARSE * len(rows) > examples * width:
+    def _known(self, counts: Counts, of_pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows, labels and weights of the pairs that the context reads."""
+        parts = counts.labels.rows, counts.pair_labels, of_pairs.index_select(1, self.channels) * self.channel_weights
+        rows, labels, weights = (
+            (own.index_select(0, counts.columns.in_context) for own in parts) if counts.columns else parts
+        )
+        return rows, labels, weights
+
+    def _label_sums(self, rows: Tensor, labels: Tensor, weights: Tensor, examples: int) -> Tensor:
+        channels, width = len(CHANNELS), len(self.label_inputs)
+        if width == len(self.rates) and SPARSE * len(rows) > examples * width:
             bag = weights.new_zeros(examples * width, channels).index_copy_(0, rows * width + labels, weights)
             return self.from_labels(bag.view(examples, width * channels))
-        columns = (channels * labels[:, None] + torch.arange(channels, device=rows.device)).flatten()
+        columns = channels * labels.clamp(max=width - 1)[:, None] + torch.arange(channels, device=rows.device)
+        if len(rows) < width // SPARSE:
+            vectors = self.from_labels.weight.index_select(1, columns.flatten()) * weights.flatten()
+            return vectors.new_zeros(examples, len(vectors)).index_add(0, rows.repeat_interleave(channels), vectors.T)
         starts = channels * torch.searchsorted(rows, torch.arange(examples, device=rows.device))
         vectors = self.from_labels.weight.T.contiguous()
-        return embedding_bag(columns, vectors, starts, mode="sum", per_sample_weights=weights.flatten())
-
-    def _label_weights(self, of_pairs: Tensor) -> Tensor:
-        return of_pairs.index_select(1, self.channels) * self.channel_weights
+        return embedding_bag(columns.flatten(), vectors, starts, mode="sum", per_sample_weights=weights.flatten())
 
     def _mixed(self, x: Tensor) -> Tensor:
         x = self._drop(x, self.dropout)
@@ -152,4 +185,9 @@ class CountingEncoder(nn.Module):
 
     def _drop(self, x: Tensor, rate: float) -> Tensor:
         """On the CPU, torch's own dropout takes three times as long."""
-        return x * torch.rand_like(x).ge_(rate).div_(1 - rate) if self.training else x
+        return x * uniform_like(x).ge_(rate).div_(1 - rate) if self.training else x
+
+
+def _few_rows(by_label: Tensor, labels: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """The change is made on whichever is smaller."""
+    return change(rows_of(by_label, labels)) if len(labels) < len(by_label) else rows_of(change(by_label), labels)

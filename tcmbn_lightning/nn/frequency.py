@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.distributions import Bernoulli
 
-from tcmbn_lightning.features.batch import Counts
+from tcmbn_lightning.features.batch import Columns, Counts, spread, weighted
 
 PRIOR_EVENTS = 3
 
@@ -19,9 +19,11 @@ class PersonalFrequency(nn.Module):
 
     def forward(self, counts: Counts) -> Tensor:
         """The probability of each label at the next event, [examples, labels]."""
-        return (counts.labels.dense() + PRIOR_EVENTS * self.rates) / (counts.events[:, None] + PRIOR_EVENTS)
+        return (counts.labels.dense() + PRIOR_EVENTS * spread(self.rates, counts.columns)) / (
+            counts.events[:, None] + PRIOR_EVENTS
+        )
 
 
-def independent_log_prob(probabilities: Tensor, targets: Tensor) -> Tensor:
+def independent_log_prob(probabilities: Tensor, targets: Tensor, columns: Columns | None = None) -> Tensor:
     """[events]. `Bernoulli` clamps the probabilities, so a label unseen in training costs much, but not infinitely."""
-    return Bernoulli(probabilities, validate_args=False).log_prob(targets.float()).sum(-1)
+    return weighted(Bernoulli(probabilities, validate_args=False).log_prob(targets.float()), columns).sum(-1)

@@ -4,9 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numba import f8
 from torch import Tensor, nn
 from torch.nn.functional import softplus
+
+from streamkit.arrays import Floats
+from streamkit.compiling import jit
 
 QUANTILES = 0.1, 0.5, 0.9
 COMPONENTS = 8
@@ -46,23 +51,13 @@ class LogNormalMixture(NamedTuple):
         longest: Tensor | None = None,
     ) -> Tensor:
         """[events, levels], given that the gap lies between the bounds."""
-        weights, centres, widths = (part.double()[..., None] for part in (self.log_weights.exp(), *self[1:]))
-
-        def survival(log_gaps: Tensor) -> Tensor:
-            return (weights * torch.erfc((log_gaps[:, None] - centres) / (math.sqrt(2) * widths))).sum(1)
-
-        low, high = (centres - TAIL * widths).amin(1), (centres + TAIL * widths).amax(1)
-        if shortest is not None:
-            low = torch.maximum(low, shortest.log()[:, None])
-            high = torch.maximum(high, low + TAIL * widths.amax(1))
-        if longest is not None:
-            high = torch.minimum(high, longest.clamp(min=SHORTEST).log()[:, None])
-            low = torch.minimum(low, high)
-        wanted = survival(low).lerp(survival(high), torch.as_tensor(levels).to(low))
-        for _ in range(BISECTIONS):
-            below = survival(middle := (low + high) / 2) > wanted
-            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-        return ((low + high) / 2).exp()
+        events, parts = len(self.centres), (part.numpy(force=True).astype(float) for part in self)
+        bounds = (
+            np.full(events, edge) if own is None else own.numpy(force=True).astype(float)
+            for own, edge in ((shortest, 0.0), (longest, np.inf))
+        )
+        wanted = np.zeros((events, 1)) + (levels.numpy(force=True) if isinstance(levels, Tensor) else levels)
+        return torch.from_numpy(_quantiles(*parts, wanted, *bounds)).to(self.centres.device)
 
     def sample(self, shortest: Tensor | None = None) -> Tensor:
         if shortest is not None:
@@ -92,3 +87,33 @@ class GapHead(nn.Module):
     def forward(self, context: Tensor) -> LogNormalMixture:
         weights, centres, widths = self.output(self.hidden(context).relu()).to(self.output.bias.dtype).chunk(3, 1)
         return LogNormalMixture(weights.log_softmax(1), centres, softplus(widths) + NARROWEST)
+
+
+@jit(inline="always")
+def _survival(weights: Floats, centres: Floats, widths: Floats, log_gap: float) -> float:
+    total = 0.0
+    for k in range(len(weights)):
+        total += weights[k] * math.erfc((log_gap - centres[k]) / (math.sqrt(2) * widths[k]))
+    return total
+
+
+@jit((*[f8[:, :]] * 4, f8[:], f8[:]), error_model="numpy")
+def _quantiles(
+    log_weights: Floats, centres: Floats, widths: Floats, levels: Floats, shortest: Floats, longest: Floats
+) -> Floats:
+    """By bisection."""
+    found = np.empty(levels.shape)
+    for n in range(len(levels)):
+        weights, own, spreads = np.exp(log_weights[n]), centres[n], widths[n]
+        first = max((own - TAIL * spreads).min(), np.log(shortest[n]))
+        last = min(max((own + TAIL * spreads).max(), first + TAIL * spreads.max()), np.log(max(longest[n], SHORTEST)))
+        first = min(first, last)
+        most, least = _survival(weights, own, spreads, first), _survival(weights, own, spreads, last)
+        for column, level in enumerate(levels[n]):
+            low, high = first, last
+            for _ in range(BISECTIONS):
+                middle = (low + high) / 2
+                is_below = _survival(weights, own, spreads, middle) > most + level * (least - most)
+                low, high = (middle, high) if is_below else (low, middle)
+            found[n, column] = np.exp((low + high) / 2)
+    return found

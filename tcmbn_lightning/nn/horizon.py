@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, gelu, logsigmoid, softplus
 
-from tcmbn_lightning.features.batch import Outcomes, Sparse
+from tcmbn_lightning.features.batch import Outcomes, Sparse, spread
 from tcmbn_lightning.nn.counting import PAIR_WIDTH, Encoded
 from tcmbn_lightning.nn.heads import Head
 from tcmbn_lightning.nn.mixture import CERTAIN, BernoulliMixture
@@ -28,13 +28,13 @@ class HorizonHead(Head):
     A label's events after its first are geometric in number.
     """
 
-    def __init__(self, sets: TiltedHead, context_width: int, pair_features: int) -> None:
+    def __init__(self, sets: TiltedHead, context_width: int, pair_features: int, rows: int) -> None:
         super().__init__()
         self.sets = sets
         self.active_hidden, self.to_active = nn.Linear(context_width, ACTIVE_WIDTH), nn.Linear(ACTIVE_WIDTH, 1)
         self.active_direct, self.to_repeats = nn.Linear(context_width, 1), nn.Linear(context_width, 1)
         self.pair_to_repeats = nn.Linear(PAIR_WIDTH + pair_features, 1)
-        self.label_repeats = nn.Parameter(torch.zeros(sets.logits.shape[1]))
+        self.label_repeats = nn.Parameter(torch.zeros(rows))
         for layer in (self.to_active, self.active_direct, self.to_repeats, self.pair_to_repeats):
             layer.weight.data /= 10
 
@@ -73,5 +73,5 @@ class HorizonHead(Head):
         cells, hidden, features = history.pairs
         of_hidden, of_features = self.pair_to_repeats.weight[0].split([PAIR_WIDTH, features.shape[1]])
         seen = hidden.detach() @ of_hidden + features @ of_features + self.pair_to_repeats.bias
-        logits = self.to_repeats(history.context.detach()) + self.label_repeats
+        logits = self.to_repeats(history.context.detach()) + spread(self.label_repeats, history.columns)
         return logits.flatten().index_add(0, cells, seen.to(logits.dtype)).view_as(logits)

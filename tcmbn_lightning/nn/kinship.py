@@ -1,101 +1,89 @@
 """What a label borrows from its kind: from the labels that share a category, a word or a range with it."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from streamkit.arrays import offsets_of
 from tcmbn_lightning.data.schema import Inputs
-from tcmbn_lightning.features.batch import Counts
+from tcmbn_lightning.features.batch import Counts, spread
 
 # An entity's share of a kind is drawn towards everyone's, as by so many made-up cases.
 PRIOR_CASES, FIRST_WEIGHT = 0.3, 0.6
 
 
-class SparseMatrix(nn.Module):
-    """A fixed matrix. Its product, and that product's gradient, are one lookup each."""
-
-    def __init__(self, matrix: csr_array) -> None:
-        super().__init__()
-        for side, own in enumerate((matrix, matrix.T.tocsr())):
-            parts = own.indices.astype(np.int64), own.indptr[:-1].astype(np.int64), own.data.astype(np.float32)
-            for number, part in enumerate(parts):
-                self.register_buffer(f"part_{side}_{number}", torch.from_numpy(part), persistent=False)
-
-    def forward(self, dense: Tensor, transposed: bool = False) -> Tensor:
-        parts = list(self.buffers())
-        return _Product.apply(dense, *(parts[3:] + parts[:3] if transposed else parts))
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, dense: Tensor, *parts: Tensor) -> Tensor:
-        context.transposed = parts[3:]
-        return _times(dense, *parts[:3])
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        return _times(gradient, *context.transposed), *[None] * 6
-
-
-def _times(dense: Tensor, columns: Tensor, starts: Tensor, values: Tensor) -> Tensor:
-    if not dense.shape[1]:
-        return values.new_zeros(len(starts), 0)
-    return embedding_bag(columns, dense.to(values.dtype).contiguous(), starts, mode="sum", per_sample_weights=values)
-
-
 class Kinship(nn.Module):
     """No weight belongs to one label, so it serves labels that training never saw."""
 
+    slots: Tensor
+    parts: Tensor
+    """Both [labels, any]: each label's slots, and their weights."""
     shares: Tensor
     features: Tensor
     dates: Tensor
+    ages: Tensor
 
     def __init__(self, inputs: Inputs, rates: list[float], width: int, pair_width: int) -> None:
         super().__init__()
-        vocabulary, (role, hidden) = inputs.of_labels, inputs.hidden or ("", "")
-        features = np.array(vocabulary.slot_features)
-        slots, weights = np.array([own for label in inputs.label_slots for own in label]).reshape(-1, 2).T
-        is_shown = np.array([(role, hidden) != ("label", name) for name in vocabulary.features])[features]
-        starts = offsets_of(np.array(list(map(len, inputs.label_slots))))
+        vocabulary, features = inputs.of_labels, np.array(inputs.of_labels.slot_features)
+        is_shown = {name: inputs.hidden != ("label", name) for name in vocabulary.features}
+        slots, parts = np.moveaxis(inputs.slots_of(len(rates)), 2, 0)
         slots = slots.astype(np.int64)
-        matrix = csr_array((weights * is_shown[slots], slots, starts), (len(rates), vocabulary.slots))
-        self.of_labels = SparseMatrix(matrix)
-        shares = (np.array(rates) @ matrix / sum(rates)).astype(np.float32)
-        self.register_buffer("shares", torch.from_numpy(shares)[:, None], persistent=False)
-        self.register_buffer("features", torch.from_numpy(features), persistent=False)
-        self.weights = nn.Parameter(torch.full([len(vocabulary.features)], FIRST_WEIGHT / len(vocabulary.features)))
+        parts = parts * np.array([*is_shown.values()])[features][slots]
+        shares = np.bincount(slots.ravel(), (parts * np.array(rates)[:, None]).ravel(), vocabulary.slots) / sum(rates)
+        dates = [own if is_shown[name] else [np.nan] * len(own) for name, own in inputs.label_dates.items()]
+        ages = [
+            [0, *knots]
+            for (_, kind, _), knots in zip(vocabulary.terms, vocabulary.knots, strict=True)
+            if kind == "date"
+        ]
+        most = max(map(len, ages), default=0)
+        fixed = {"slots": slots, "parts": parts, "shares": shares.astype(np.float32), "features": features}
+        fixed |= {"dates": np.array(dates), "ages": np.array([own + [np.inf] * (most - len(own)) for own in ages])}
+        for name, own in fixed.items():
+            self.register_buffer(name, torch.from_numpy(np.ascontiguousarray(own)), persistent=False)
+        self.weights = nn.Parameter(torch.full([len(is_shown)], FIRST_WEIGHT / len(is_shown)))
         self.to_kinds = nn.Linear(width, vocabulary.slots)
         self.to_pairs = nn.Parameter(torch.zeros(vocabulary.slots, pair_width))
+        self.by_age = nn.ParameterList(torch.zeros(most + 1) for _ in ages)
         for parameter in self.to_kinds.parameters():
             nn.init.zeros_(parameter)
 
-        terms = zip(vocabulary.terms, vocabulary.knots, strict=True)
-        self._ages = [knots for (_, kind, _), knots in terms if kind == "date"]
-        dates = [
-            [np.nan] * len(own) if (role, hidden) == ("label", name) else own
-            for name, own in inputs.label_dates.items()
-        ]
-        self.register_buffer("dates", torch.tensor(dates, dtype=torch.float64), persistent=False)
-        self.by_age = nn.ParameterList(torch.zeros(len(knots) + 2) for knots in self._ages)
-
     def forward(self, x: Tensor, counts: Counts, moments: Tensor, trust: float) -> Tensor:
         """[examples, labels]: log-odds, by how much of each kind the entity has had, and by its context."""
-        rows, labels, held, (examples, width) = counts.labels
-        had = held.new_zeros(width, examples).index_put_((labels, rows), held.log1p())
-        lifts = self.of_labels(had, transposed=True).add_(PRIOR_CASES)
-        lifts = lifts.div_(self.shares * had.sum(0) + PRIOR_CASES).log_()
-        of_kinds = torch.addmm(self.to_kinds.bias[:, None], self.to_kinds.weight, x.T, beta=trust, alpha=trust)
-        tilts = self.of_labels(of_kinds + lifts * self.weights[self.features, None]).T
-        for dates, knots, by_age in zip(self.dates, self._ages, self.by_age, strict=True):
-            ages = (moments[:, None] - dates).nan_to_num(-1)
-            tilts = tilts + by_age[torch.bucketize(ages, ages.new_tensor([0, *knots]), right=True)]
+        columns = counts.columns
+        of_kinds = (trust * self.to_kinds(x) + self._lifts(counts) * self.weights[self.features]).float()
+        tilts = self._summed(of_kinds.T.contiguous(), columns and columns.shared).T if len(x) else None
+        tilts = x.new_zeros(0, len(columns.shared if columns else self.slots)) if tilts is None else tilts
+        if columns:
+            cells = columns.rows[:, None] * of_kinds.shape[1] + self.slots.index_select(0, columns.labels)
+            own = of_kinds.flatten().index_select(0, cells.flatten()).view_as(cells)
+            tilts = columns.joined(tilts, (own * self.parts.index_select(0, columns.labels)).sum(1))
+        for dates, knots, by_age in zip(self.dates, self.ages, self.by_age, strict=True):
+            tilts = (
+                tilts
+                + by_age[torch.bucketize((moments[:, None] - spread(dates, columns)).nan_to_num(-1), knots, right=True)]
+            )
         return tilts
 
-    def pair_inputs(self) -> Tensor:
-        """[labels, pair width]"""
-        return self.of_labels(self.to_pairs)
+    def pair_inputs(self, labels: Tensor) -> Tensor:
+        """[pairs, pair width]"""
+        if len(labels) > len(self.slots):
+            return self._summed(self.to_pairs, None).index_select(0, labels)
+        return self._summed(self.to_pairs, labels)
+
+    def _lifts(self, counts: Counts) -> Tensor:
+        """[examples, slots]: the logarithm of the entity's share of each kind, over everyone's."""
+        pairs = counts.labels.rows, counts.pair_labels, counts.labels.values.log1p()
+        rows, labels, held = (
+            (own.index_select(0, counts.columns.in_context) for own in pairs) if counts.columns else pairs
+        )
+        examples, slots = len(counts.events), len(self.shares)
+        cells, parts = rows[:, None] * slots + self.slots.index_select(0, labels), self.parts.index_select(0, labels)
+        had = held.new_zeros(examples * slots).index_add_(0, cells.flatten(), (parts * held[:, None]).flatten())
+        usual = held.new_zeros(examples).index_add_(0, rows, held)[:, None] * self.shares
+        return had.view(examples, slots).add_(PRIOR_CASES).div_(usual.add_(PRIOR_CASES)).log_()
+
+    def _summed(self, by_slot: Tensor, labels: Tensor | None) -> Tensor:
+        slots, parts = (own if labels is None else own.index_select(0, labels) for own in (self.slots, self.parts))
+        return embedding_bag(slots, by_slot, mode="sum", per_sample_weights=parts)

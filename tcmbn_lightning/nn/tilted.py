@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from tcmbn_lightning.nn.counting import Encoded
 from tcmbn_lightning.nn.em import fit_mixture, shrunk_means
@@ -10,7 +10,7 @@ from tcmbn_lightning.nn.heads import Head, check_head_size
 from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
-from tcmbn_lightning.nn.mixture import BernoulliMixture
+from tcmbn_lightning.nn.mixture import CERTAIN, BernoulliMixture
 
 EM_STEPS, PRIOR_EVENTS = 20, 10
 
@@ -42,18 +42,17 @@ class TiltedHead(Head):
         return BernoulliMixture(log_weights, tilts[:, None] + logits, validate_args=False)
 
     def score(self, history: Encoded, targets: Tensor) -> tuple[Tensor, Tensor]:
-        if not self._is_compiled(history) or needs_gradient(history.tilts, self.logits):
+        if not is_unchanged(self, TiltedHead, CatalogueHead, nn.Linear):
             return super().score(history, targets)
         tilts, logits, log_weights, _ = parts = self._parts(history)
-        return _log_prob(*parts, targets), mixture_mean(tilts, logits, log_weights.exp()).clamp_(max=1)
+        return _log_prob(*parts, targets), _mean(tilts, logits, log_weights)
 
     def loss(self, history: Encoded, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
-        if len(knowledge.q) or not self._is_compiled(history):
+        if not is_unchanged(self, TiltedHead, CatalogueHead, nn.Linear):
             return super().loss(history, targets, knowledge)
-        return -_log_prob(*self._parts(history), targets).sum()
-
-    def _is_compiled(self, history: Encoded) -> bool:
-        return kernels_apply(history.tilts) and is_unchanged(self, TiltedHead, nn.Linear)
+        tilts, logits, log_weights, _ = parts = self._parts(history)
+        loss = -_log_prob(*parts, targets).sum()
+        return loss + knowledge(_mean(tilts, logits, log_weights)).sum() if len(knowledge.q) else loss
 
     def _parts(self, history: Encoded) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """a [events, M], b [K, M], log π [events, K], and log Z [events, K]. Under mixed precision, in float32."""
@@ -64,5 +63,38 @@ class TiltedHead(Head):
         return tilts, logits, weights.log_softmax(1), partitions
 
 
+class CatalogueHead(TiltedHead):
+    """The mixture is over a large catalogue's core. Given the history, each other label comes by itself."""
+
+    def forward(self, history: Encoded) -> BernoulliMixture:
+        core, others, weights = self._split(history)
+        mixture = super().forward(core)
+        others = others.masked_fill(weights == 0, -CERTAIN)[:, None].expand(-1, len(self.logits), -1)
+        return BernoulliMixture(mixture.log_weights, torch.cat([mixture.logits, others], 2), validate_args=False)
+
+    def score(self, history: Encoded, targets: Tensor) -> tuple[Tensor, Tensor]:
+        (core, others, weights), size = self._split(history), self.logits.shape[1]
+        log_prob, mean = super().score(core, targets[:, :size])
+        losses = binary_cross_entropy_with_logits(others, targets[:, size:], weights, reduction="none")
+        return log_prob - losses.sum(1), torch.cat([mean, others.sigmoid() * (weights > 0)], 1)
+
+    def loss(self, history: Encoded, targets: Tensor, knowledge: GroupKnowledge) -> Tensor:
+        (core, others, weights), size = self._split(history), self.logits.shape[1]
+        of_others = binary_cross_entropy_with_logits(others, targets[:, size:], weights, reduction="sum")
+        return super().loss(core, targets[:, :size], knowledge) + of_others
+
+    def _split(self, history: Encoded) -> tuple[Encoded, Tensor, Tensor]:
+        assert history.weights is not None
+        core, others = history.tilts.split([size := self.logits.shape[1], history.tilts.shape[1] - size], 1)
+        return Encoded(history.context, core), others.to(self.logits.dtype), history.weights[:, size:]
+
+
 def _log_prob(tilts: Tensor, logits: Tensor, log_weights: Tensor, partitions: Tensor, targets: Tensor) -> Tensor:
-    return (log_weights + targets @ logits.T - partitions).logsumexp(1) + (targets * tilts).sum(1)
+    with torch.autocast("cuda" if tilts.is_cuda else "cpu", enabled=False):
+        return (log_weights + targets @ logits.T - partitions).logsumexp(1) + (targets * tilts).sum(1)
+
+
+def _mean(tilts: Tensor, logits: Tensor, log_weights: Tensor) -> Tensor:
+    if kernels_apply(tilts) and not needs_gradient(tilts, logits):
+        return mixture_mean(tilts, logits, log_weights.exp()).clamp_(max=1)
+    return (log_weights.exp()[..., None] * (tilts[:, None] + logits).sigmoid()).sum(1).clamp(max=1)

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -17,9 +16,10 @@ from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.examples import Examples, after
 from tcmbn_lightning.data.histories import Histories
 from tcmbn_lightning.data.schema import Schema
-from tcmbn_lightning.data.shares import with_counts_at
+from tcmbn_lightning.data.shares import speaks_for_all, with_counts_at
 from tcmbn_lightning.features.batch import Batch
 from tcmbn_lightning.features.batches import Batches
+from tcmbn_lightning.features.columns import Reach
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.models.tcmbn_plus import TCMBNPlus
 
@@ -35,6 +35,7 @@ class Asking:
     events: Events
     window: int
     as_of: float | None
+    reach: Reach = "all"
 
     @classmethod
     def of(cls, model: EventModel, histories: Histories, *more_features: str) -> Asking:
@@ -45,9 +46,12 @@ class Asking:
             )
         if isinstance(model, TCMBNPlus) and len(histories.schema.labels) > len(model.schema.labels):
             model = model.rebuilt_for(histories.schema)
-        schema = replace(model.schema, features=(*model.schema.features, *more_features))
-        if histories.as_of is not None and "trends" in schema.features:
-            schema = with_counts_at(histories.as_of, histories.events, schema, for_good=True)
+        schema, as_of, clock = model.schema, histories.as_of, model.schema.clock
+        asked = partial(_as_asked, schema, more_features, histories)
+        is_its_own = (
+            clock and as_of is not None and (not clock.counts or speaks_for_all(histories.events, clock, as_of))
+        )
+        schema = asked() if is_its_own else schema.derived(more_features, asked)
         events = histories.events.of_sequences(np.flatnonzero(~histories.ended))
         return cls(model, schema, events, histories.window, histories.as_of)
 
@@ -61,10 +65,10 @@ class Asking:
             last = side.of_events.first_after(np.full(examples.size, before), side.owners) - 1
             has_any = last >= side.of_events.starts[side.owners]
             examples.as_of[has_any] = np.maximum(examples.as_of[has_any], side.of_events.times[last[has_any]])
-        return Batches(self.events, examples, self.schema, self.window, moments)
+        return Batches(self.events, examples, self.schema, self.window, moments, reach=self.reach)
 
-    def in_order(self, as_mixtures: bool = False) -> Iterator[tuple[Examples, Batch]]:
-        for examples, batch in self.batches.in_order(as_mixtures):
+    def in_order(self, as_mixtures: bool = False, share: slice = slice(None)) -> Iterator[tuple[Examples, Batch]]:
+        for examples, batch in self.batches.in_order(as_mixtures, share):
             yield examples, batch.to(self.model.device)
 
     def silences(self, examples: Examples) -> Tensor | None:
@@ -87,8 +91,13 @@ class Asking:
         return np.maximum(times, math.ceil(round(self.as_of * seconds, 5)) / seconds if seconds else self.as_of)
 
 
-def to_the_second(times: Floats, unit: str) -> pa.Array:
-    """Days as dates in UTC, to the second. NaN is empty."""
-    if unit == DAYS:
-        times = np.minimum(times * SECONDS_A_DAY, LATEST_SECOND).round().astype("datetime64[s]")
-    return pa.array(times, from_pandas=True)
+def _as_asked(schema: Schema, more_features: tuple[str, ...], histories: Histories) -> Schema:
+    schema = replace(schema, features=(*schema.features, *more_features))
+    if histories.as_of is None or "trends" not in schema.features:
+        return schema
+    return with_counts_at(histories.as_of, histories.events, schema, for_good=True)
+
+
+def to_the_second(times: Floats, unit: str) -> np.ndarray:
+    """Days as dates in UTC, to the second."""
+    return np.minimum(times * SECONDS_A_DAY, LATEST_SECOND).round().astype("datetime64[s]") if unit == DAYS else times

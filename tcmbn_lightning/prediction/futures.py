@@ -59,6 +59,6 @@ def _steps(asking: Asking, steps: int) -> Iterator[pd.DataFrame]:
         rows = np.arange(len(counts)).repeat(np.maximum(counts, 1))
         labels = np.full(len(rows), -1)
         labels[counts[rows] > 0] = label_ids
-        when = to_the_second(times[rows], schema.time_unit).to_numpy()
+        when = to_the_second(times[rows], schema.time_unit)
         columns = {"entity": futures.entities[rows], "step": step, "time": when, "label": names[labels]}
         yield pd.DataFrame(columns, rows)[goes_on[rows]]

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from itertools import chain
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -23,6 +25,16 @@ def in_own_type(texts: pd.Series, frame: Frame, column: str, may_be_lists: bool)
     # Only a nullable type can hold the missing label of an event that has none.
     values = values.convert_dtypes() if (places < 0).any() else values
     return pd.Series(values.array.take(places, allow_fill=True), texts.index)
+
+
+def as_type(texts: Any, dtype: Any) -> Any:
+    """The same, as an array, for a column that holds only whole numbers or only tidy text."""
+    dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+    if dtype.kind in "iu":
+        with suppress(ValueError, OverflowError):
+            numbers = [int(id_key(text)) for text in texts]
+            return np.array(numbers, dtype) if isinstance(dtype, np.dtype) else pd.array(numbers, dtype)
+    return pd.array(texts, "str")
 
 
 def _values(names: list[str], cells: pd.Series) -> pd.Series | None:

@@ -3,8 +3,10 @@
 import difflib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
+from functools import cached_property
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -20,19 +22,23 @@ from streamkit.storage.archives import write_archive
 from streamkit.storage.checkpoints import defined_class
 from streamkit.tables.formats import Frame
 from streamkit.tables.write import without_dictionaries
-from tcmbn_lightning.data.histories import Histories
+from streamkit.threads import one_thread
+from tcmbn_lightning.data.histories import Histories, to_predict_from
+from tcmbn_lightning.data.log import EventLog
+from tcmbn_lightning.data.small_frames import small_log
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.graphs.label_graph import LabelGraph, Sparsity
 from tcmbn_lightning.graphs.pooling import Selection, model_graphs
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 from tcmbn_lightning.prediction.asking import Asking
-from tcmbn_lightning.prediction.forecasts import Rows, forecasts
+from tcmbn_lightning.prediction.forecasts import Rows, forecasts, require_few_pairs
 from tcmbn_lightning.prediction.futures import sample_futures
-from tcmbn_lightning.prediction.own_types import in_own_type
-from tcmbn_lightning.sources.source import named_columns
+from tcmbn_lightning.prediction.own_types import as_type, in_own_type
+from tcmbn_lightning.sources.source import Reading, named_columns
 
 Table = str | os.PathLike | Frame
+FEWEST_ON_GPU = 1000
 
 
 class Predictor:
@@ -42,8 +48,10 @@ class Predictor:
     also takes `as_of`, as `predict` does. With a horizon, what is said of the next event holds for the horizon.
     """
 
-    def __init__(self, model: EventModel, checkpoint: dict[str, Any]) -> None:
-        self.model, self._checkpoint = model, checkpoint
+    def __init__(self, model: EventModel, checkpoint: dict[str, Any], updater: Callable[..., Predictor]) -> None:
+        self.model, self._checkpoint, self._updater = model, checkpoint, updater
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        """Where `predict` works on a table of many entities."""
         self.scores: dict[str, float] = dict(checkpoint.get("scores", {}))
         """The validation and test figures of its fit, named as in `metrics.json`."""
 
@@ -53,6 +61,17 @@ class Predictor:
 
     def save(self, path: str | os.PathLike) -> None:
         write_archive(Path(path), self._checkpoint)
+
+    def update(self, events: Table, verbose: bool = True, **settings: Any) -> Predictor:
+        """Learn from the whole table's later rows and new labels. `scores` then say how it did on them before.
+
+        It changes this predictor, and returns it.
+        """
+        vars(self).pop("_reading", None)
+        vars(self).update(
+            vars(self._updater(self._checkpoint, self._data(events, {"as_of": None} | settings), verbose))
+        )
+        return self
 
     def predict(
         self,
@@ -75,8 +94,14 @@ class Predictor:
         """
         wanted = Rows(top_k, only, explain)
         given = {"as_of": as_of} | ({} if entity_table is None else {"entity_table": entity_table})
-        chunks = forecasts(self.model, self._histories(events, settings | given, with_new=True), wanted)
-        return self._typed(pa.Table.from_batches(map(without_dictionaries, chunks)).to_pandas(), events, settings)
+        if not (settings or entity_table is not None or self.model.schema.names) and (
+            log := small_log(events, self._reading, self.model.schema)
+        ):
+            return self._predict_small(events, log, as_of, wanted)
+        histories = self._histories(events, settings | given, with_new=True)
+        with self._on_device(len(histories.events.entities)):
+            chunks = [without_dictionaries(own.to_arrow()) for own in forecasts(self.model, histories, wanted)]
+        return self._typed(pa.Table.from_batches(chunks).to_pandas(), events, settings)
 
     def given(
         self, events: Table, present: str | Sequence[str] = (), absent: str | Sequence[str] = (), **settings: Any
@@ -129,20 +154,43 @@ class Predictor:
         histories = self._histories(events, settings)
         return model_graphs(self.model, histories.events, histories.window, selection, sparsity)  # type: ignore[arg-type]
 
-    def _histories(self, events: Table, settings: dict[str, Any], with_new: bool = False) -> Histories:
+    def _data(self, events: Table, settings: dict[str, Any]) -> EventsData:
         stored = self._checkpoint["settings"]["data"]
         known = [*stored["init_args"], *signature(EventsData).parameters]
         if unknown := [name for name in settings if name not in known]:
             raise UserError(f"There is no setting {unknown[0]!r}. The table's are: {', '.join(stored['init_args'])}.")
-        data = defined_class(EventsData, stored["class_path"])(
-            **stored["init_args"] | {"path": events} | settings | {"as_of": None}
-        )
+        return defined_class(EventsData, stored["class_path"])(**stored["init_args"] | {"path": events} | settings)
+
+    def _histories(self, events: Table, settings: dict[str, Any], with_new: bool = False) -> Histories:
+        data = self._data(events, settings | {"as_of": None})
         histories = data.histories(self.model.schema, settings.get("as_of"), with_new)
-        if histories.left_out:
-            warnings.warn(f"Left out: {'; '.join(counted(histories.left_out))}.", stacklevel=3)
-        for caution in histories.cautions:
-            warnings.warn(f"{caution[0].upper()}{caution[1:]}.", stacklevel=3)
-        return histories
+        return _warned(histories)
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return self._data(pd.DataFrame(), {"as_of": None}).reading
+
+    def _predict_small(self, events: Any, log: EventLog, as_of: Any, wanted: Rows) -> pd.DataFrame:
+        reading, schema = self._reading, self.model.schema
+        histories = _warned(
+            to_predict_from(log, schema, self._checkpoint["settings"]["data"]["init_args"]["window"], as_of, reading)
+        )
+        entities, labels = (events[name].dtype for name in named_columns(vars(reading))[::2])
+        typed = schema.derived(("typed", labels), lambda: as_type(schema.labels, labels))
+        with one_thread():
+            parts = [
+                own.to_pandas(as_type(own.entities, entities), typed)
+                for own in forecasts(self.model, histories, wanted)
+            ]
+        return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+
+    @contextmanager
+    def _on_device(self, entities: int) -> Iterator[None]:
+        try:
+            self.model.to(self.device if entities >= FEWEST_ON_GPU else "cpu")
+            yield
+        finally:
+            self.model.cpu()
 
     def _typed(self, rows: pd.DataFrame, events: Table, settings: dict[str, Any]) -> pd.DataFrame:
         if isinstance(events, str | os.PathLike):
@@ -155,6 +203,7 @@ class Predictor:
     @torch.no_grad()
     def _mixtures(self, events: Table, settings: dict[str, Any]) -> Iterator[tuple[np.ndarray, BernoulliMixture]]:
         asking = Asking.of(self.model, self._histories(events, settings))
+        require_few_pairs(asking.schema, len(asking.events.entities), "Ask about fewer entities at a time.")
         for examples, batch in asking.in_order(as_mixtures=True):
             yield asking.events.entities[examples.entities], self.model(batch)
 
@@ -166,3 +215,11 @@ class Predictor:
                 f"The model predicts no label {unknown[0]!r}. The nearest are {', '.join(map(repr, near))}."
             )
         return sorted(set(map(self.labels.index, names)))
+
+
+def _warned(histories: Histories) -> Histories:
+    if histories.left_out:
+        warnings.warn(f"Left out: {'; '.join(counted(histories.left_out))}.", stacklevel=4)
+    for caution in histories.cautions:
+        warnings.warn(f"{caution[0].upper()}{caution[1:]}.", stacklevel=4)
+    return histories

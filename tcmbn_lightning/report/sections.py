@@ -94,7 +94,7 @@ def _graph(model: EventModel, data: EventsData) -> list[Section]:
     """Its bundles, if any, and its picture."""
     from tcmbn_lightning.graphs.drawing import Layout, draw
 
-    title, most_events = "Which labels go together", GRAPH_CELLS // len(data.schema.labels)
+    title, most_events = "Which labels go together", GRAPH_CELLS // data.schema.width
     try:
         graphs = model_graphs(model, data.events, data.window, Selection(), Sparsity(), most_events)
     except UserError as error:
@@ -110,6 +110,8 @@ def _draw_history(history: pd.DataFrame, metrics: Mapping[str, Any], figure: Any
     from matplotlib.ticker import MaxNLocator
 
     titles = {"train/loss": "Training loss an event", "val/auc": "AUC", "val/f1": "F1"}
+    if "val/log_loss" in history:
+        titles = {"train/loss": "Training loss an event", "val/log_loss": "Log loss", "val/time_nll": "NLL of the gap"}
     if "val/active_log_loss" in history:
         titles = {
             "train/loss": "Training loss an entity",
@@ -134,7 +136,8 @@ def _draw_calibration(found: Comparison, name: str, figure: Any) -> None:
     for key, label in {MODEL: name, (rival := found.best_rival("log_loss")): RIVALS[rival]}.items():
         probabilities = found.forecasts[key].labels.numpy()
         bins = np.digitize(probabilities.ravel(), CALIBRATION_EDGES[1:-1])
-        weights = None, probabilities.ravel(), found.targets.numpy().ravel()
+        cells = np.broadcast_to(np.asarray(found.weights), probabilities.shape)
+        weights = cells.ravel(), (cells * probabilities).ravel(), found.targets.numpy().ravel()
         counts, expected, came = (np.bincount(bins, own) for own in weights)
         shown = counts >= FEWEST_IN_BIN
         axes.plot(expected[shown] / counts[shown], came[shown] / counts[shown], "o-", label=label)

@@ -71,7 +71,12 @@ def gain(found: Comparison, score: str) -> Gain:
     pair, sign = (MODEL, found.best_rival(score)), -1 if "loss" in score else 1
     size = sign * (found.scores[pair[0]][score] - found.scores[pair[1]][score])
     if score == "auc":
-        ours, theirs = (auc_influences(found.forecasts[own].labels.numpy(), found.targets.numpy()) for own in pair)
+        ours, theirs = (
+            auc_influences(
+                found.forecasts[own].labels.numpy()[:, : found.scored], found.targets.numpy()[:, : found.scored]
+            )
+            for own in pair
+        )
     else:
         ours, theirs = (found.terms[own][score] / len(found.entities) for own in pair)
     low, high = interval(found, sign * (ours - theirs))

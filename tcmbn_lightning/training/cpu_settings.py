@@ -41,6 +41,7 @@ class CpuSettings(Callback):
     def _limit_threads(self, trainer: Trainer, model: Any) -> None:
         self._undo.enter_context(threadpool_limits(1, "blas"))
         events_a_step, _ = trainer.datamodule.step_events()  # type: ignore[attr-defined]
-        if model.device.type == "cpu" and events_a_step * sum(map(torch.numel, model.parameters())) < LARGE_STEP:
+        is_small = events_a_step * sum(map(torch.numel, model.parameters())) < LARGE_STEP
+        if model.device.type == "cpu" and (is_small or trainer.datamodule.shards() > 1):  # type: ignore[attr-defined]
             self._undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)

@@ -30,7 +30,7 @@ class EpochFigures(Callback):
     ) -> None:
         self._loss += outputs["loss"]
         self._events += batch.events
-        self._targets += len(batch.gaps)
+        self._targets += batch.examples
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._paused = time.perf_counter()

@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.sparse import random_array
 
 from streamkit.tables.splits import Split
 from tcmbn_lightning.features.amounts import AMOUNT_FEATURES
 from tcmbn_lightning.features.described import DECAY, MOMENTS
 from tcmbn_lightning.nn.effects import fitted_effects
-from tcmbn_lightning.nn.kinship import SparseMatrix
 from tests.helpers import loaded_file, whole_batch
 
 
@@ -38,13 +36,6 @@ def test_slots_and_amounts_equal_a_plain_count_of_the_past():
             assert found == pytest.approx(
                 np.log([ratios.iloc[-1] ** 0.5, (ratios.sum() + 1) / (len(ratios) + 1)]), abs=1e-5
             )
-
-
-def test_a_sparse_product_and_its_gradient_equal_the_dense_ones():
-    matrix, dense = random_array((9, 5), density=0.3, rng=0, format="csr"), torch.randn(5, 4, requires_grad=True)
-    found, expected = SparseMatrix(matrix)(dense), torch.tensor(matrix.toarray()).float() @ dense
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(own.sin().sum(), dense) for own in (found, expected)))
 
 
 def test_effects_recover_a_planted_ratio_and_ignore_noise():
