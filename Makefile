@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo data test test-slow format bench bench-loading bench-predicting bench-sftl accuracy reproduce-sftl
-.PHONY: bench-features bench-forecasts bench-horizons bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
+.PHONY: bench-catalogue bench-features bench-forecasts bench-horizons bench-training bench-pieces bench-sizes bench-lssa reproduce-table2 reproduce-table4 reproduce-table5 reproduce-figure2 reproduce-table6 reproduce-graphs
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -50,6 +50,9 @@ bench-pieces: setup  ## Time each compiled kernel beside its plain torch twin
 
 bench-horizons: setup  ## Back-test horizons on $TCMBN_DATA/dated; PEER='command' scores another program beside it
 	$(BIN)/python -m benchmarks.horizons $(if $(PEER),--peer '$(PEER)') $(ARGS)
+
+bench-catalogue: setup  ## A shop's 68,449 products, weekly updates, a million simulated labels, and one entity's top 10
+	$(BIN)/python -m benchmarks.catalogue $(ARGS)
 
 bench-features: setup  ## What features and amounts add and cost; PEER='command' scores another program's amounts
 	$(BIN)/python -m benchmarks.features $(if $(PEER),--peer '$(PEER)') $(ARGS)

@@ -27,7 +27,7 @@ from tcmbn_lightning.sources.plain_table import Provenance
 
 MAX_GAP_RATIO, FEWEST_REPLAYED = 500, 8000
 # With more labels than the first, a table is a large catalogue.
-FEW_LABELS, CORE_LABELS, OWNED_LABELS = 2000, 128, 4096
+FEW_LABELS, CORE_LABELS, OWNED_LABELS = 2000, 64, 4096
 MOST_SNAPSHOTS, SPANS_IN_TRAINING, GAPS_IN_HORIZON = 2**20, 12, 8
 
 

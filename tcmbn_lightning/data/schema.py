@@ -14,7 +14,7 @@ from streamkit.arrays import Floats32
 ROLES = {"entity": "of_entities", "event": "of_events", "label": "of_labels"}
 AMOUNT = "event", "the amount"
 MAX_EXACT_LABELS = 10_000
-RAREST, SAMPLED_WIDTH, SCORED_LABELS = 1e-4, 512, 500
+RAREST, SAMPLED_WIDTH, SCORED_LABELS = 1e-4, 256, 500
 
 
 @dataclass(frozen=True)

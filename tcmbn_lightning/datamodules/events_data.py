@@ -41,7 +41,7 @@ from tcmbn_lightning.sources.source import Reading, Source
 
 STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
 # A step has a shard for so many examples in an epoch. A large catalogue's is always worth sharing.
-EXAMPLES_A_SHARD, MOST_SHARDS, CATALOGUE_SHARDS = 250_000, 8, 4
+EXAMPLES_A_SHARD, MOST_SHARDS, CATALOGUE_SHARDS = 250_000, 8, 2
 SNAPSHOTS_AN_ENTITY, FEWEST_SNAPSHOTS = 2, 8000
 MAX_WINDOW, MAX_STEP_CELLS = 100_000, 2**27
 # Of a large catalogue's, in validation and in the test.

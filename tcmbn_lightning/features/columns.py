@@ -16,7 +16,7 @@ from tcmbn_lightning.features.tally import INDICES, MEMORY, NOTHING_SAVED, SLOW_
 # Every label; those that can be among the likeliest, and all that the entity has had; or the fewest that can train.
 Reach = Literal["all", "ranked", "sampled"]
 # Beside the core: an entity's liveliest labels, draws from its others, and draws from those it has never had.
-LIVELIEST, SEEN_DRAWS, UNSEEN_DRAWS = 32, 24, 192
+LIVELIEST, SEEN_DRAWS, UNSEEN_DRAWS = 16, 10, 96
 # Past the labels with weights of their own, only popularity tells an entity's new labels apart. So many can rank.
 RANKED = 1024
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numba import f4, f8, from_dtype, typeof
+from numba import f4, f8, from_dtype, int64, typeof
 from numba.core.types import Tuple
 from numpy.typing import NDArray
 
@@ -40,13 +40,13 @@ PAIR_FEATURES = (
 )
 ENTITY, PAIR = (np.dtype([(name, "f4") for name in names]) for names in (ENTITY_FEATURES, PAIR_FEATURES))
 # What followed events like the latest one is sought among this many, the older counting less.
-PRECEDENTS = 64
+PRECEDENTS, PRECEDENTS_IN_CATALOGUE = 64, 12
 PRECEDENT_WEIGHTS = 0.95 ** np.arange(PRECEDENTS)
 # It keeps the logarithm of no time at all finite.
 INSTANT = 0.01
 
 TIMES, OUTPUTS = f8[::1], [from_dtype(own)[::1] for own in (ENTITY, PAIR)]
-PAST, SCALES = Tuple((TIMES, INDICES, IDS)), Tuple((f4[:, ::1], INDICES, f8))
+PAST, SCALES = Tuple((TIMES, INDICES, IDS)), Tuple((f4[:, ::1], INDICES, f8, int64))
 inlined = jit(error_model="numpy", inline="always")
 
 
@@ -56,11 +56,13 @@ class Scales(NamedTuple):
     groups: Indices
     """Each label's, as a number."""
     gap: float
+    precedents: int
 
     @classmethod
     def of(cls, schema: Schema) -> Scales:
         groups = pd.factorize(np.array(schema.groups, object), use_na_sentinel=False)[0].astype(np.int64)
-        return cls(np.array([schema.rates], np.float32).clip(schema.rarest, 1 - RAREST), groups, schema.training_gap)
+        rates = np.array([schema.rates], np.float32).clip(schema.rarest, 1 - RAREST)
+        return cls(rates, groups, schema.training_gap, PRECEDENTS_IN_CATALOGUE if schema.core else PRECEDENTS)
 
 
 def habits_of(
@@ -92,13 +94,13 @@ def _log_gap(times: Floats, origin: int, event: int, gap: float) -> float:
 
 @inlined
 def _precedents(
-    origin: int, event: int, starts: Indices, ids: NDArray[np.int32], held_by: Indices, followed: Floats
+    first: int, event: int, starts: Indices, ids: NDArray[np.int32], held_by: Indices, followed: Floats
 ) -> tuple[float, float]:
     """Add up what followed earlier events, by their likeness to this one. Gives their weight, and the last likeness."""
     size, total, likeness = starts[event + 1] - starts[event], 0.0, 0.0
     for row in range(starts[event], starts[event + 1]):
         held_by[ids[row]] = event + 1
-    for earlier in range(max(origin, event - PRECEDENTS), event):
+    for earlier in range(first, event):
         common = 0
         for row in range(starts[earlier], starts[earlier + 1]):
             common += held_by[ids[row]] == event + 1
@@ -151,7 +153,7 @@ def _describe(
     of_entities: Any,
     of_pairs: Any,
 ) -> None:
-    (latest, offsets, tallies), (times, starts, ids), (rates, groups, gap) = counted, past, scales
+    (latest, offsets, tallies), (times, starts, ids), (rates, groups, gap, most) = counted, past, scales
     held_by, followed, group_counts = (
         np.zeros(len(groups), np.int64),
         np.zeros(len(groups)),
@@ -168,7 +170,7 @@ def _describe(
             slow_pace += (log_gap - slow_pace) * (1 - SLOW_DECAY) / (1 - SLOW_FADED[whole])
             quick_pace += (log_gap - quick_pace) * (1 - QUICK_DECAY) / (1 - QUICK_FADED[whole])
         unpaced, so_far, age, just_new = event + 1, event - origin + 1, 1 + (now - times[origin]) / gap, 0
-        precedents, likeness = _precedents(origin, event, starts, ids, held_by, followed)
+        precedents, likeness = _precedents(max(origin, event - most), event, starts, ids, held_by, followed)
         pairs = range(offsets[example], offsets[example + 1])
         for pair in pairs:
             group_counts[groups[tallies[pair]["label"]]] += tallies[pair]["count"]

@@ -71,7 +71,7 @@ class CountingEncoder(nn.Module):
         self.register_buffer("anchors", rates.logit() * (torch.arange(len(rates)) < (schema.core or len(rates))), False)
         self.register_buffer("channels", torch.tensor(list(map(PAIR_FEATURES.index, CHANNELS))), persistent=False)
         self.register_buffer("channel_weights", torch.tensor(list(CHANNELS.values())), persistent=False)
-        self.from_labels = nn.Linear(labels * len(CHANNELS), width, bias=False)
+        self.from_labels = nn.Linear(labels * (1 if schema.core else len(CHANNELS)), width, bias=False)
         self.from_event = nn.Linear(len(of_entities), width)
         self.norm = nn.LayerNorm(width)
         self.into_inner, self.out_of_inner = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
@@ -133,7 +133,7 @@ class CountingEncoder(nn.Module):
     def influences(self, counts: Counts, habits: Habits, described: Described | None) -> tuple[Tensor, Tensor, Tensor]:
         """The context's rows and labels, and what it would lose without each. Times `to_tilts`, that is each tilt."""
         rows, labels, weights = self._known(counts, habits.of_pairs)
-        vectors = rows_of(self.from_labels.weight.T.unflatten(0, (-1, len(CHANNELS))), labels)
+        vectors = rows_of(self.from_labels.weight.T.unflatten(0, (-1, weights.shape[1])), labels)
         parts = torch.einsum("pc,pcw->pw", weights, vectors)
         whole = self._own(habits, described).index_add(0, rows, parts)
         return rows, labels, self.trust * (self._mixed(whole)[rows] - self._mixed(whole[rows] - parts))
@@ -159,15 +159,15 @@ class CountingEncoder(nn.Module):
         return x + self.attributes.context(described) if self.attributes and described else x
 
     def _known(self, counts: Counts, of_pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows, labels and weights of the pairs that the context reads."""
-        parts = counts.labels.rows, counts.pair_labels, of_pairs.index_select(1, self.channels) * self.channel_weights
-        rows, labels, weights = (
-            (own.index_select(0, counts.columns.in_context) for own in parts) if counts.columns else parts
-        )
-        return rows, labels, weights
+        """The rows, labels and weights of the pairs that the context reads. A catalogue has one channel for all."""
+        rows, labels, weights = counts.labels.rows, counts.pair_labels, of_pairs.index_select(1, self.channels)
+        if not counts.columns:
+            return rows, labels, weights * self.channel_weights
+        chosen = counts.columns.in_context
+        return rows[chosen], labels[chosen], (weights.float() * self.channel_weights).sum(1, keepdim=True)[chosen] / 2
 
     def _label_sums(self, rows: Tensor, labels: Tensor, weights: Tensor, examples: int) -> Tensor:
-        channels, width = len(CHANNELS), len(self.label_inputs)
+        channels, width = weights.shape[1], len(self.label_inputs)
         if width == len(self.rates) and SPARSE * len(rows) > examples * width:
             bag = weights.new_zeros(examples * width, channels).index_copy_(0, rows * width + labels, weights)
             return self.from_labels(bag.view(examples, width * channels))

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from tcmbn_lightning import DefiData, MimicData, SyntheaData
-from tcmbn_lightning.data import log
 from tcmbn_lightning.sources.simulator import simulate
 from tests.helpers import as_rows, loaded, small_table
 
@@ -142,10 +141,6 @@ def test_a_group_constrains_only_where_declared_or_agreed():
         (frame_of(("a", 1, "x", "train"), ("a", 2, "x", None)), "holds an empty cell"),
         (frame_of(("a", 1, "x", "train"), ("a", 1, "y", "test")), "rows in both 'test' and 'train'"),
         (frame_of(("a", 1, "x"), ("a", 2, "x")).assign(group=["g", "h"]), "label 'x' is in groups 'g' and 'h'"),
-        (
-            pd.DataFrame({"entity": 1, "time": range(log.MAX_LABELS + 1), "label": range(log.MAX_LABELS + 1)}),
-            "10,001 different labels",
-        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
