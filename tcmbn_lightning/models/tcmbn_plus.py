@@ -24,8 +24,8 @@ START_CELLS = 2**22
 STRONGEST_DECAY, AMOUNT_WEIGHT = 0.5, 0.01
 # What a nat of the gap's likelihood counts for in choosing an epoch, beside the mean of AUC and F1.
 TIME_SHARE = 0.02
-# With a horizon, `least_gain` times this is the share by which the log loss must fall.
-LOSS_SCALE = 10
+# With a horizon or a large catalogue, `least_gain` times this is the share by which the log loss must fall.
+LOSS_SCALE, CATALOGUE_SCALE = 10, 2
 HORIZON_RATE, HORIZON_DECAY, UPDATE_RATE = 2, 2.5, 0.2
 # Adam's eps for a label's own weights. The usual one drives a label that is not yet on sale down at full speed.
 RARE_GRADIENT, PRIOR_CASES = 0.2, 20
@@ -224,7 +224,9 @@ class TCMBNPlus(EventModel):
             self.log(self.monitor, -(labels + active).log() / LOSS_SCALE, sync_dist=True, reduce_fx="max")
         elif self.schema.core:
             labels, times = (self.trainer.callback_metrics[f"val/{name}"] for name in ("log_loss", "time_nll"))
-            self.log(self.monitor, -(labels.log() + TIME_SHARE * times) / LOSS_SCALE, sync_dist=True, reduce_fx="max")
+            self.log(
+                self.monitor, -(labels.log() + TIME_SHARE * times) / CATALOGUE_SCALE, sync_dist=True, reduce_fx="max"
+            )
         elif not self.trainer.sanity_checking:
             auc, f1, time_nll = (self.trainer.callback_metrics[f"val/{name}"] for name in ("auc", "f1", "time_nll"))
             # Where no label is both present and absent, as with one label, only the time is left to choose by.
