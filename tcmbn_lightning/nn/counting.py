@@ -21,7 +21,7 @@ PAIR_WIDTH = 32
 # Where entities have had fewer than one label in so many, it is quicker to look their vectors up.
 SPARSE = 12
 # With fewer events a label, its own weights would learn one season by heart and drown its trend, so they count less.
-EVENTS_A_LABEL = 30
+EVENTS_A_LABEL, EVENTS_IN_CATALOGUE = 30, 100
 # The features by which a label that has occurred adds to the context, and their weights.
 CHANNELS = {"in_last": 1.0, "recency": 0.5, "seen": 0.2, "group_share": 0.5}
 # Before any training, a label's log-odds are those of its smoothed shares, in these parts.
@@ -61,7 +61,8 @@ class CountingEncoder(nn.Module):
     def __init__(self, schema: Schema, width: int, dropout: float, label_dropout: float) -> None:
         super().__init__()
         rates, has_horizon = torch.from_numpy(Scales.of(schema).rates[0]), bool(schema.horizon)
-        self.trust = min(1, schema.clock.events / (schema.owned or len(rates)) / EVENTS_A_LABEL) if schema.clock else 1
+        needed = schema.owned * EVENTS_IN_CATALOGUE or len(rates) * EVENTS_A_LABEL
+        self.trust = min(1, schema.clock.events / needed) if schema.clock else 1
         labels, self.dropout, self.label_dropout = schema.weight_rows, dropout, label_dropout
         of_entities, of_pairs = ENTITY_FEATURES + ENTITY_SPANS * has_horizon, PAIR_FEATURES + PAIR_SPANS * has_horizon
         if schema.inputs and schema.inputs.amounts:
