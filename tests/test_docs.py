@@ -73,6 +73,17 @@ def test_the_features_page_runs_and_its_report_has_their_sections(lightning):
     assert len(names["demand"]) == 25
 
 
+def test_the_catalogues_page_runs(lightning):
+    orders = leavers(40).set_axis(["customer", "date", "item"], axis=1)
+    orders[orders.date < "2024-07-01"].to_csv("orders.csv"), orders.to_csv("orders_so_far.csv")
+    fit, update, predict = blocks("docs/catalogues.md", "sh")[0].splitlines()
+    first = str(lightning(*shlex.split(fit)[1:], "--trainer.max_epochs=1").folder)
+    second = str(lightning(*shlex.split(update.replace("runs/RUN", first))[1:]).folder)
+    assert lightning(*shlex.split(predict.replace("runs/RUN", second))[1:]).status == 0
+    exec(blocks("docs/catalogues.md", "python")[0].replace("runs/RUN", first), names := {})
+    assert names["offers"].label.tolist() == pd.read_csv("offers.csv").query("entity == 7").label.tolist()
+
+
 def test_the_graphs_page_runs(lightning, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     orders = small_table(20).replace({"entity": {0: "alice"}})

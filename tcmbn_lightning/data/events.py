@@ -43,7 +43,8 @@ class Events:
 
     def median_gap(self) -> float:
         gaps = np.delete(np.diff(self.times), self.starts[1:-1] - 1)
-        return float(np.median(gaps)) if len(gaps) else math.nan
+        middle = [(len(gaps) - 1) // 2, len(gaps) // 2]
+        return float(np.partition(gaps, middle)[middle].sum() / 2) if len(gaps) else math.nan
 
     def predicted(self, split: Split) -> Indices:
         """The split's events that are not their sequence's first."""

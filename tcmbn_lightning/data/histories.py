@@ -62,7 +62,7 @@ def to_predict_from(
             cautions.append(f"with so few entities, today is taken as {today}, before the end of training: give as_of")
     elif moment is not None:
         _require_near(moment, log, trained)
-        times, log = log.events.times, log.before(moment)
+        times, log = log.events.times, log.before(moment) if moment <= log.events.times.max() else log
         moment = max(next_tick(moment, times.min(), tick), moment)
         notes += [f"{later:,} events from then on are ignored"] if (later := len(times) - len(log.events.times)) else []
         if moment > end_of(times, tick):

@@ -44,6 +44,8 @@ class Columns(NamedTuple):
 
     def joined(self, of_shared: Tensor, of_own: Tensor) -> Tensor:
         examples, width = len(self.weights), self.weights.shape[1] - len(self.shared)
+        if not width and of_shared.ndim > 1:
+            return of_shared
         own = of_shared.new_zeros(examples * width).index_copy(0, self.places, of_own.to(of_shared.dtype))
         return torch.cat([of_shared.expand(examples, -1), own.view(examples, width)], 1)
 

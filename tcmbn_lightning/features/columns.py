@@ -36,10 +36,10 @@ class Catalogue:
         self._ladder = self._chances.cumsum()
 
     def choose(self, tallies: Tallies, targets: csr_array, seed: int) -> Choice:
-        random, held = np.random.default_rng(seed), (targets.indptr.astype(np.int64), targets.indices.astype(np.int64))
+        held = targets.indptr.astype(np.int64), targets.indices.astype(np.int64)
         weights, in_context = _pair_weights(tallies, *held, self._labels, self._core, self._draws, seed % 2**32)
         step = self._ladder[-1] / UNSEEN_DRAWS
-        rungs = (np.arange(UNSEEN_DRAWS * (step > 0)) + random.random()) * step
+        rungs = (np.arange(UNSEEN_DRAWS) + np.random.default_rng(seed).random()) * step if step else []
         drawn, times = np.unique(self._ladder.searchsorted(rungs, "right"), return_counts=True)
         return Choice(
             self._columns,

@@ -18,9 +18,9 @@ from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.features.described import NOW, USUAL
 
 MOST_EXAMPLES, MOST_LABELS, MOST_SLOTS, MOST_ROWS = 20_000, 64, 64, 6
-FEWEST_GROUPS, MOST_GROUPS, FLIPS = 30, 512, 500
+FEWEST_GROUPS, MOST_GROUPS, FLIPS = 30, 512, 1000
 # The chance that a feature of pure noise is kept, on each of two statistics.
-LEVEL, TINY = 0.005, 1e-6
+LEVEL, TINY = 0.001, 1e-6
 # With so many entities for each slot noise does no harm, and a feature may matter only together with others.
 ENTITIES_A_SLOT = 200
 

@@ -15,7 +15,7 @@ from streamkit.configs import shipped_configs
 from streamkit.tables.splits import Split
 from tcmbn_lightning.features.loader import Loader
 from tests.conftest import Outcome
-from tests.helpers import ROOT, loaded, small_table
+from tests.helpers import ROOT, leavers, loaded, small_table
 from tests.sftl_lightning.helpers import waves
 from tests.streamkit.runs.two_nodes import run_all
 
@@ -66,12 +66,15 @@ def commands(root, *options):
     lines["sftl"].append("--model.tuning_passes=30")
     lines["scored"] = ["test", "--ckpt_path", str(ROOT / "tests/stored/format_1.ckpt")]
     lines["scored"] += ["--data.path", str(ROOT / "tests/stored/simulated.csv")]
+    lines["predicted"] = ["predict", "--ckpt_path", str(ROOT / "tests/stored/horizon_format_4.ckpt")]
+    lines["predicted"] += ["--data.path=many.csv", f"--output={root}.csv"]
     here = "--trainer.accelerator=cpu", *options
     return {name: [*line, *here, f"--trainer.default_root_dir={root}/{name}"] for name, line in lines.items()}
 
 
 def test_two_nodes_give_every_model_the_gradient_and_the_scores_of_one_process(monkeypatch):
     write_few()
+    leavers(9000, days=100).to_csv("many.csv")
     waves(times=30).to_csv("waves.csv", index=False)
     Path("commands.json").write_text(json.dumps([*commands("two", "--config=ddp", "--trainer.num_nodes=2").values()]))
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -91,7 +94,8 @@ def test_two_nodes_give_every_model_the_gradient_and_the_scores_of_one_process(m
         for node in nodes:
             node.terminate()
 
-    for name in commands("one"):
+    assert Path("one.csv").read_text() == Path("two.csv").read_text()
+    for name in commands("one").keys() - {"predicted"}:
         (one,), (two,) = (Path(root, name).glob("*/metrics.json") for root in ("one", "two"))
         scores = [
             {

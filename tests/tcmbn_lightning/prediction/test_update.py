@@ -57,6 +57,18 @@ def test_the_command_writes_a_new_run_whose_scores_say_that_it_has_learned_them(
     )
 
 
+@pytest.mark.filterwarnings("ignore:With so few")
+@pytest.mark.parametrize("horizon", [None, 28])
+@pytest.mark.parametrize("kind", [int, "Int32", str, object, "category"])
+def test_a_small_frames_quick_way_in_gives_what_the_usual_one_does(horizon, kind, monkeypatch):
+    rows = EARLY[EARLY.entity.isin([9, 10, 200])].sample(frac=1, random_state=0).astype({"entity": kind})
+    asked = {"top_k": 3, "explain": True, "as_of": "2024-06-20"}
+    usual = trained(horizon).predict(rows, **asked, cache=False)
+    if kind is not object:
+        monkeypatch.setattr("duckdb.connect", None)
+    pd.testing.assert_frame_equal(trained(horizon).predict(rows, **asked), usual)
+
+
 def test_what_cannot_be_updated_is_refused():
     with pytest.raises(UserError, match="give the whole table"):
         old_model().update(ROWS[ROWS.time >= CUT])
