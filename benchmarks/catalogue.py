@@ -1,6 +1,7 @@
 """A shop's whole catalogue, with the default threads. Prints the tables in docs/performance.md."""
 
 import argparse
+import os
 import resource
 import tempfile
 import time
@@ -14,6 +15,7 @@ import tcmbn_lightning
 from benchmarks.features import came, fit, shop
 from benchmarks.fits import fit as fit_command
 from benchmarks.fits import print_header, print_row
+from benchmarks.sizes import SHAPES, write_events
 
 WEEK, UPDATES = pd.Timedelta(days=7), 10
 
@@ -91,6 +93,19 @@ def labels(options: argparse.Namespace) -> None:
         print_row(f"{run['data/labels']:,}", *figures)
 
 
+def cores(options: argparse.Namespace) -> None:
+    """A third of an epoch on 10 million simulated events."""
+    ways = {"One core": (1, []), "Two cores": (2, []), "Two processes": (1, ["--config=ddp", "--trainer.devices=2"])}
+    limits = "--trainer.limit_train_batches=0.33", "--trainer.limit_val_batches=4", "--trainer.limit_test_batches=4"
+    print_header("Trained on", "Events a second")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TCMBN_CACHE"] = folder
+        write_events(table := Path(folder, "simulated.parquet"), *SHAPES["entities"][0])
+        for name, (threads, flags) in ways.items():
+            run = fit_command("events", table, "--trainer.max_epochs=1", *limits, *flags, threads=threads)
+            print_row(name, f"{run['train/events_per_second']:,.0f}")
+
+
 def one_entity(options: argparse.Namespace) -> None:
     rows = baskets(3000)
     predictor, frames = fit(rows[rows.entity < 400], max_epochs=1), [own for _, own in rows.groupby("entity")][:300]
@@ -106,7 +121,7 @@ def one_entity(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {own.__name__: own for own in (last_day, updates, labels, one_entity)}
+    parts = {own.__name__: own for own in (last_day, updates, labels, cores, one_entity)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--products", type=int, help="only so many, the commonest")

@@ -24,10 +24,10 @@ def split_file(name: str) -> Path:
     return data_file("splits", name)
 
 
-def lightning(*arguments: object) -> dict[str, float]:
+def lightning(*arguments: object, threads: int = 1) -> dict[str, float]:
     """The command's seconds from start to end, and its peak memory in MB."""
     command, started = [sys.executable, "-m", "streamkit", *map(str, arguments)], time.perf_counter()
-    process = subprocess.Popen(command, env=ONE_THREAD, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {' '.join(command)}")
@@ -35,11 +35,11 @@ def lightning(*arguments: object) -> dict[str, float]:
     return {"wall_seconds": time.perf_counter() - started, "peak_mb": megabytes}
 
 
-def fit(config: str, table: Path, *options: str) -> dict[str, Any]:
+def fit(config: str, table: Path, *options: str, threads: int = 1) -> dict[str, Any]:
     """Those figures, and the run's `metrics.json`."""
     with tempfile.TemporaryDirectory() as root:
         here = "--report=false", "--final=false", "--trainer.accelerator", "cpu", "--trainer.default_root_dir", root
-        figures = lightning("fit", "--config", config, "--data.path", table, *here, *options)
+        figures = lightning("fit", "--config", config, "--data.path", table, *here, *options, threads=threads)
         (metrics,) = Path(root).glob("*/metrics.json")
         return json.loads(metrics.read_text()) | figures
 
