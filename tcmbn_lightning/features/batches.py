@@ -80,7 +80,7 @@ class Batches:
         self.sizes = self.windows.lengths if "sequences" in schema.features else self._example_counts
         """Each window's rows in a batch."""
         self._has_trends, self._reach = bool(schema.clock) and "trends" in schema.features, reach
-        width = {"all": self._labels, "ranked": schema.owned, "sampled": 0}[reach] // 2 if schema.core else 0
+        width = {"all": self._labels // 8, "ranked": schema.owned // 2, "sampled": 0}[reach] if schema.core else 0
         self.most_rows = min(EVALUATION_EVENTS, EVALUATION_CELLS // (schema.width + width) + 1)
         self._saved = saved_tallies(events, self._labels) if "counts" in schema.features else None
         self._scales = schema.derived(Scales, lambda: Scales.of(schema)) if "habits" in schema.features else None

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tcmbn_lightning.features.amounts import AMOUNT_FEATURES
-from tcmbn_lightning.features.batch import Sparse, spread
+from tcmbn_lightning.features.batch import Sparse, rows_of, spread
 from tcmbn_lightning.nn.counting import PAIR_WIDTH, Encoded
 
 # Of the logarithm of an amount over its label's mean.
@@ -42,32 +42,22 @@ class AmountHead(nn.Module):
 
     def forward(self, history: Encoded) -> Tensor:
         """[examples, labels]: the mean amount in one event that holds the label."""
-        examples, labels = history.tilts.shape
-        every = torch.arange(examples * labels, device=self.means.device)
-        return self._logs(history, every).exp().view(examples, labels) * spread(self.means, history.columns)
+        return self._logs(history).clamp(-FURTHEST, FURTHEST).exp() * spread(self.means, history.columns)
 
     def loss(self, history: Encoded, counts: Sparse, sums: Tensor) -> Tensor:
-        logs = self._logs(history, cells := counts.rows * counts.shape[1] + counts.labels)
-        ratios = (sums / self.means[self._labels(history, cells)]).nan_to_num()
+        logs = self._logs(history).flatten().index_select(0, counts.rows * counts.shape[1] + counts.labels)
+        means = spread(self.means, history.columns).expand(counts.shape)[counts.rows, counts.labels]
+        logs, ratios = logs.clamp(-FURTHEST, FURTHEST), (sums / means).nan_to_num()
         # Less the least that it could be, which keeps the training loss readable.
         best = ratios - ratios.xlogy(ratios / counts.values.clamp(min=1))
         return (counts.values * logs.exp() - ratios * logs - best).sum()
 
-    def _logs(self, history: Encoded, cells: Tensor) -> Tensor:
+    def _logs(self, history: Encoded) -> Tensor:
         assert history.pairs
-        seen, hidden, features = history.pairs
-        places = cells.new_full([history.tilts.numel()], len(seen)).index_copy_(
-            0, seen, torch.arange(len(seen), device=seen.device)
-        )[cells]
+        (cells, hidden, features), columns, width = history.pairs, history.columns, history.tilts.shape[1]
+        of_new, of_seen = self.from_context(history.context.detach()).unbind(1)
         of_hidden, of_features = self.from_pairs.weight[0].split([PAIR_WIDTH, features.shape[1]])
-        own = torch.cat([hidden.detach() @ of_hidden + features @ of_features, of_hidden.new_zeros(1)])
-        is_seen, rows, owned = (places < len(seen)).long(), cells // history.tilts.shape[1], self.label_amounts.shape[1]
-        shared = self.from_context(history.context.detach()).flatten().index_select(0, 2 * rows + is_seen)
-        of_labels = self.label_amounts.flatten().index_select(
-            0, is_seen * owned + self._labels(history, cells).clamp(max=owned - 1)
-        )
-        return (own.index_select(0, places) + shared + of_labels).clamp(-FURTHEST, FURTHEST)
-
-    def _labels(self, history: Encoded, cells: Tensor) -> Tensor:
-        columns = history.columns
-        return columns.joined(columns.shared, columns.labels).flatten()[cells] if columns else cells % len(self.means)
+        seen = hidden.detach() @ of_hidden + features @ of_features + of_seen.index_select(0, cells // width)
+        seen = seen + rows_of(self.label_amounts[1], columns.pair_labels if columns else cells % width)
+        logs = of_new[:, None] + spread(self.label_amounts[0], columns)
+        return logs.flatten().index_copy(0, cells, seen.to(logs.dtype)).view_as(logs)
