@@ -25,14 +25,14 @@ demo: setup  ## Who shops in the next four weeks, and for what: on a year of Dun
 data: setup  ## Download the public data sets to $TCMBN_DATA, or data/; SETS='defi synthea' chooses
 	$(BIN)/lightning download $(SETS)
 
-test: setup  ## Run ruff, mypy, import-linter and pytest; tests on real data need TCMBN_DATA
+test: setup  ## Run ruff, mypy, import-linter and pytest
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy & types=$$!; \
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' && wait $$types
 
-test-slow: setup  ## Run the few tests that compile from nothing or train at length
+test-slow: setup  ## Run the tests that compile from nothing, train at length, or read real data from TCMBN_DATA
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 format: setup  ## Format the code and apply ruff's fixes

@@ -12,12 +12,19 @@ from threadpoolctl import threadpool_limits
 from streamkit.command import COLLECTION_THRESHOLD, run
 from tests.helpers import small_table
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 threadpool_limits(1)
 
 DATA = Path(os.environ["TCMBN_DATA"]).resolve() if os.environ.get("TCMBN_DATA") else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -42,6 +42,7 @@ def test_processes_get_every_sequence_once_and_even_work():
     assert all(max(own.events for own in step) - min(own.events for own in step) <= 2 for step in steps)
 
 
+@pytest.mark.slow
 def test_two_processes_end_with_the_scores_of_one(fit):
     write_few()
     one = fit("--model.dropout", 0, "--trainer.default_root_dir", "one", path="few.csv", epochs=3)

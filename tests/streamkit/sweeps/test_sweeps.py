@@ -101,6 +101,7 @@ def test_the_command_and_the_cap_are_read_as_by_wandb(monkeypatch):
     assert [len(plan.trials(count, 0)) for count in (None, 2, 9)] == [3, 2, 3]
 
 
+@pytest.mark.slow
 def test_fits_run_where_processes_cannot_fork_and_on_the_cpu_beside_gpus(monkeypatch):
     monkeypatch.setattr(jobs, "get_all_start_methods", lambda: ["spawn"])
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)

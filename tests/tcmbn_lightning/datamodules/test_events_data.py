@@ -11,7 +11,9 @@ from streamkit.errors import UserError
 from streamkit.tables.splits import Split
 from tcmbn_lightning import DefiData, MimicData, SyntheaData
 from tcmbn_lightning.sources.simulator import simulate
-from tests.helpers import as_rows, loaded, small_table
+from tests.helpers import as_rows, loaded, quiet_trainer, small_table
+
+REST_OF_A_TRAINER = {name: getattr(quiet_trainer(), name) for name in ("state", "strategy", "precision")}
 
 
 def frame_of(*rows):
@@ -105,7 +107,7 @@ def test_processes_take_equal_steps_and_share_every_event_once(loader, processes
     expected = torch.cat([batch.sequences.times for batch in getattr(data, loader)()])
     shares = []
     for rank in range(processes):
-        data.trainer = SimpleNamespace(global_rank=rank, world_size=processes, current_epoch=3)
+        data.trainer = SimpleNamespace(**REST_OF_A_TRAINER, global_rank=rank, world_size=processes, current_epoch=3)
         shares.append(list(getattr(data, loader)()))
     assert {len(share) for share in shares} == {len(getattr(data, loader)())}
     assert sorted(torch.cat([batch.sequences.times for share in shares for batch in share])) == sorted(expected)
@@ -113,7 +115,7 @@ def test_processes_take_equal_steps_and_share_every_event_once(loader, processes
 
 def test_batches_are_drawn_anew_each_epoch():
     data = loaded(small_table())
-    data.trainer = SimpleNamespace(global_rank=0, world_size=1, current_epoch=0)
+    data.trainer = SimpleNamespace(**REST_OF_A_TRAINER, global_rank=0, world_size=1, current_epoch=0)
     loader = data.train_dataloader()
     first = [batch.sequences.offsets.tolist() for batch in loader]
     data.trainer.current_epoch = 1

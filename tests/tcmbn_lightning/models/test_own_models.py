@@ -100,6 +100,7 @@ def test_the_check_changes_nothing_in_a_sound_models_training():
     assert tcmbn_lightning.fit(small_table(), Own(), 1, verbose=False).scores["test/auc"] > 0.4
 
 
+@pytest.mark.slow
 def test_the_docs_model_fits_saves_and_loads_from_a_script(lightning, table, monkeypatch):
     model = blocks("docs/models.md", "python")[1]
     script = f"""{model}

@@ -48,6 +48,7 @@ def test_a_plain_table_keeps_more_than_the_papers_24_labels():
     assert len(loaded_dunnhumby(pd.DataFrame({"entity": 1, "time": range(30), "label": range(30)})).schema.labels) == 30
 
 
+@pytest.mark.slow
 def test_the_installed_edition_equals_a_reading_by_pandas():
     tables = get_data(["transactions", "products"])
     lines = tables["transactions"].merge(tables["products"], how="left", on="product_id")
