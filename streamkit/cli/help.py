@@ -35,7 +35,8 @@ def print_help(command: str, options: Mapping[str, Mapping[str, Any]], arguments
     fitting = command == "fit"
     own = {name: settings["help"] for name, settings in options.items()}
     print(f"usage: lightning {command} {'--config CONFIG' if fitting else '--ckpt_path CKPT'} [--SETTING VALUE ...]")
-    _print_section("options", (TRAINING if fitting else USING) | (own or RUNS))
+    runs = {name: words for name, words in RUNS.items() if (command, name) != ("update", "report")}
+    _print_section("options", (TRAINING if fitting else USING) | (own or runs))
     if not fitting:
         return
     if chosen := _classes(split_sources(arguments)[0].config):

@@ -209,7 +209,9 @@ class EventsData(StreamData):
     def use_labels_of(self, trained: Schema, training: bool = False) -> None:
         """Number the labels as a trained model does, and make the features that it reads."""
         dataset = with_labels_of(trained, self.log, self._own, training)
-        self.serve(self._with_q(dataset) if training else dataset)
+        self.serve(self._with_q(dataset) if training and not trained.core else dataset)
+        if training and self._own.schema.core and not trained.core:
+            self._check_step_size()
 
     def histories(self, trained: Schema, as_of: Any = None, with_new: bool = False) -> Histories:
         """Every entity's events before the moment, for a trained model to predict from. It needs no `setup`."""
@@ -352,7 +354,7 @@ class EventsData(StreamData):
 
     def _with_q(self, dataset: Dataset) -> Dataset:
         """A trained model's q stays, where the settings and the data choose none."""
-        if (schema := dataset.schema).horizon or schema.core:
+        if (schema := dataset.schema).horizon:
             return dataset
         kept = {group: q for group, q in schema.q.items() if group in schema.group_names}
         return replace(dataset, schema=replace(schema, q=kept | choose_q(dataset.events, schema, self.hparams["q"])))

@@ -92,7 +92,7 @@ class EventModel(StreamModel):
                 f"{type(self).__name__} predicts next events only. For a horizon, add --config models/tcmbn_plus."
             )
         schema = schema if self.reads_inputs else replace(schema, inputs=None)
-        schema = schema if self.is_sparse else replace(schema, core=0, owned=0)
+        schema = replace(schema, q={}) if self.is_sparse and schema.core else replace(schema, core=0, owned=0)
         if not schema.core and len(schema.labels) > MAX_EXACT_LABELS:
             raise UserError(
                 f"There are {len(schema.labels):,} labels, and {type(self).__name__} takes {MAX_EXACT_LABELS:,} as it "

@@ -118,3 +118,11 @@ def test_what_is_too_large_is_refused(monkeypatch):
     for model in (TCMBN(), TCMBNPlus(exact=True)):
         with pytest.raises(UserError, match="takes 100"):
             fit(ROWS, model, verbose=False)
+
+
+def test_a_model_that_scores_every_label_keeps_its_groups_and_its_limit_on_a_step(monkeypatch):
+    rows = ROWS.assign(label=ROWS.label.astype(str), group="item")
+    assert fit(rows, TCMBN(components=2), 1, verbose=False, q=8).model.schema.q == {"item": 8}
+    monkeypatch.setattr("tcmbn_lightning.datamodules.events_data.MAX_STEP_CELLS", 25 * 8 * 300)
+    with pytest.raises(UserError, match="A step would hold"):
+        fit(rows, TCMBN(components=2), 1, verbose=False, batch_size=8, split_by="entity")
