@@ -112,6 +112,7 @@ def test_the_tensor_example_runs():
     assert (names["answers"]["mean"] - names["readings"].value).abs().mean() < 0.15
 
 
+@pytest.mark.slow
 def test_the_tensor_commands_run_on_the_example_table(lightning):
     table = blocks("docs/tensors.md", "csv")[0]
     for name, text in {"readings": table, "queries": table, "next_week": table.replace("01-31", "02-07")}.items():

@@ -40,6 +40,7 @@ def assert_same_state(left, right):
 
 
 @given(st.lists(st.integers(1, 59), max_size=4), st.sampled_from(["cp", "tucker"]), st.booleans())
+@pytest.mark.slow
 def test_results_ignore_chunks_row_order_and_a_save_between_timestamps(tmp_path_factory, cuts, form, keep_history):
     settings, path = FIXED | {"form": form, "keep_history": keep_history}, tmp_path_factory.mktemp("stream") / "s.ckpt"
     whole, pieces, scored = TensorStream(MODES, **settings), TensorStream(MODES, **settings), []

@@ -109,6 +109,7 @@ def test_other_npy_files_are_refused_and_nothing_in_them_runs(content, named):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_the_reproduction_scores_every_method_and_names_a_missing_set(capsys):
     fold = published_layout("data/tensors/server.npy")[0]
     reproduce.main(["--folds=1", "--output=out", "--sets", "server", "fitrecord"])

@@ -51,6 +51,7 @@ def test_intervals_widen_with_the_distance_ahead():
 
 
 @pytest.mark.parametrize("form", ["cp", "tucker"])
+@pytest.mark.slow
 def test_tuning_beats_the_defaults_and_nears_the_noise(form):
     frame = waves((6, 5), times=300, entries=8, noise=0.05)
     (stream, tuned), (_, untuned) = held_out(frame, form=form), held_out(frame, tuning_passes=0)
@@ -58,6 +59,7 @@ def test_tuning_beats_the_defaults_and_nears_the_noise(form):
     assert stream.settings.rank >= 2
 
 
+@pytest.mark.slow
 def test_settings_tuned_on_a_thinned_sample_hold_on_the_whole_stream():
     frame = waves((8000, 20, 5), times=120, entries=500)
     streams = [

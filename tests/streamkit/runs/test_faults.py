@@ -46,6 +46,7 @@ class Fault(Callback):
 
 @pytest.mark.parametrize("command", [EVENTS, TENSOR], ids=["events", "tensor"])
 @pytest.mark.usefixtures("table")
+@pytest.mark.slow
 def test_a_broken_run_resumes_to_the_unbroken_ones_scores(lightning, command, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     waves(times=30).to_csv("waves.csv", index=False)
@@ -101,6 +102,7 @@ def test_a_size_past_the_limit_is_refused_by_name(fit, monkeypatch, option, name
 
 
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_sigterm_ends_with_status_143_and_the_command_that_resumes(lightning, table, processes):
     command = [sys.executable, "-um", "streamkit", "fit", *EVENTS, "--trainer.max_epochs=1000", "--model.patience=1000"]
     command += ["--config=ddp", "--trainer.accelerator=cpu", "--trainer.devices=2"] * (processes > 1)

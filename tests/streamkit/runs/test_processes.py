@@ -42,7 +42,6 @@ def test_processes_get_every_sequence_once_and_even_work():
     assert all(max(own.events for own in step) - min(own.events for own in step) <= 2 for step in steps)
 
 
-@pytest.mark.slow
 def test_two_processes_end_with_the_scores_of_one(fit):
     write_few()
     one = fit("--model.dropout", 0, "--trainer.default_root_dir", "one", path="few.csv", epochs=3)
@@ -73,6 +72,7 @@ def commands(root, *options):
     return {name: [*line, *here, f"--trainer.default_root_dir={root}/{name}"] for name, line in lines.items()}
 
 
+@pytest.mark.slow
 def test_two_nodes_give_every_model_the_gradient_and_the_scores_of_one_process(monkeypatch):
     write_few()
     leavers(9000, days=100).to_csv("many.csv")

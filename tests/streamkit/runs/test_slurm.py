@@ -31,6 +31,7 @@ def job(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
 
 
+@pytest.mark.slow
 def test_another_runs_checkpoint_in_the_root_is_never_loaded(fit, table, request):
     expected, in_python = fit().scores, tcmbn_lightning.fit(table, max_epochs=1, verbose=False).scores
     shutil.copy(fit("--seed_everything=1", epochs=1).folder / "last.ckpt", "runs/hpc_ckpt_1.ckpt")

@@ -58,6 +58,7 @@ def test_without_validation_in_training_the_threshold_is_still_chosen_on_it(fit,
 
 
 @pytest.mark.parametrize("model", ["tcmbn", "tcmbn_plus"])
+@pytest.mark.slow
 def test_a_run_that_validates_within_epochs_resumes_to_an_unbroken_ones_scores(lightning, table, model, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     command = "fit", "--config=events", f"--config=models/{model}", "--data.path", table, "--data.batch_size=4"
@@ -70,6 +71,7 @@ def test_a_run_that_validates_within_epochs_resumes_to_an_unbroken_ones_scores(l
     pd.testing.assert_series_equal(*(pd.read_csv(run.folder / "history.csv")["val/nll"] for run in (resumed, unbroken)))
 
 
+@pytest.mark.slow
 def test_with_one_label_both_ways_keep_the_epoch_of_the_best_time(lightning):
     small_table().assign(label="visit", group=None).to_csv("visits.csv")
     run = lightning("fit", "--config=events", "--data.path=visits.csv", "--model.learning_rate=0.05")

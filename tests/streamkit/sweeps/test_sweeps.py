@@ -31,6 +31,7 @@ def sweep_with(**changes):
     return path
 
 
+@pytest.mark.slow
 def test_the_shipped_sweep_is_ranked_by_validation_and_leaves_wandb_off(lightning, table):
     done = lightning("sweep", "--config", SWEEP, "--count=3", "--data.path", table, "--trainer.max_epochs=1")
     ranking = pd.read_csv(done.folder / "ranking.csv")
@@ -41,6 +42,7 @@ def test_the_shipped_sweep_is_ranked_by_validation_and_leaves_wandb_off(lightnin
     assert ((done.folder / "sweep.png").exists(), list(Path().rglob("wandb"))) == (True, [])
 
 
+@pytest.mark.slow
 def test_a_fit_is_reused_only_while_its_config_and_data_stand_and_failures_stay_apart(table):
     Path("mine.yaml").write_text("model: {init_args: {components: 2}}")
     fit = ["--config=tcmbn_defi", "--config=mine.yaml", f"--data.path={table}", "--trainer.max_epochs=1"]
@@ -76,6 +78,7 @@ def test_a_setting_without_effect_is_named_and_wins_nothing(lightning):
         assert said in done.out
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_at_its_target_keeps_finished_fits_and_names_what_it_ignores(lightning, table):
     def sweep(*options, **metric):
         parameters = {"model.components": {"values": [2, 3], "q": 1}}

@@ -49,6 +49,7 @@ def test_a_named_column_splits():
 
 
 @given(st.lists(st.integers(2, 40), min_size=1, max_size=5), st.integers(2, 13), st.sampled_from([None, "time"]))
+@pytest.mark.slow
 def test_windows_predict_each_event_once_from_enough_past_and_the_baseline_counts_it_all(lengths, window, split_by):
     rows = [(entity, time, f"{entity}-{time:02}") for entity, length in enumerate(lengths) for time in range(length)]
     frame = pd.DataFrame(rows, columns=["entity", "time", "label"])
@@ -70,6 +71,7 @@ def test_windows_predict_each_event_once_from_enough_past_and_the_baseline_count
     assert sorted(predicted) == [number for number, row in enumerate(rows) if row[1]]
 
 
+@pytest.mark.slow
 def test_one_long_sequence_is_split_in_time_and_learned(lightning):
     pd.DataFrame({"entity": "only", "time": range(3000), "label": np.arange(3000) % 3}).to_csv("long.csv")
     run = lightning(

@@ -155,6 +155,7 @@ def test_a_table_that_cannot_be_used_is_refused(frame, message):
     ("source", "sequences", "labels", "length"),
     [(DefiData, 5000, 39, 27), (SyntheaData, 2500, 232, 43), (MimicData, 6644, 169, 3)],
 )
+@pytest.mark.slow
 def test_the_simulator_has_the_shape_of_table_1(source, sequences, labels, length):
     data = source()
     data.setup("fit")

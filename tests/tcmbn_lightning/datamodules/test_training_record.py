@@ -53,6 +53,7 @@ def test_a_table_saved_another_way_is_matched_or_doubted(trained, lightning):
     assert (events[0], DOUBT in floats.out, DOUBT in padded.out) == (events[1], False, True)
 
 
+@pytest.mark.slow
 def test_without_the_training_table_the_scores_say_what_they_may_hold(trained, lightning, table):
     Path(table).unlink()
     small_table()[10:].to_csv("most.csv")
@@ -72,6 +73,7 @@ def test_a_fit_that_resumes_with_another_split_says_so_and_so_does_its_checkpoin
     assert all(DOUBT in run.out for run in (resumed, lightning("test", "--ckpt_path", resumed.folder / "best.ckpt")))
 
 
+@pytest.mark.slow
 def test_a_frame_is_known_again_from_python_and_from_a_file(lightning, table):
     predictor = tcmbn_lightning.fit(frame := small_table(), max_epochs=1, verbose=False)
     predictor.save("model.ckpt")

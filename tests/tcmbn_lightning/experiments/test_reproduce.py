@@ -22,6 +22,7 @@ def _no_network(monkeypatch):
     monkeypatch.setattr(sets, "fetch", fetch)
 
 
+@pytest.mark.slow
 def test_table_4_chooses_lambda_on_validation_and_explains_what_it_cannot_run(lightning):
     write_files({"data/defi/a.csv": small_table(200).to_csv(), "data/mimic3/a.csv": small_table(10).to_csv()})
     chosen = "--sets", "synthea", "mimic3", "defi", "--models", "TCMBN", "GRU-CP"
@@ -39,6 +40,7 @@ def test_table_4_chooses_lambda_on_validation_and_explains_what_it_cannot_run(li
     assert (again.out.count("reused"), "| TCMBN, λ = 0 |" in again.out) == (3, True)
 
 
+@pytest.mark.slow
 def test_table_2_has_classes_and_a_ceiling_and_survives_a_failing_cell(lightning):
     chosen = "--sets=pm", "--replicates=1", "--seeds=2", "--models", "Global frequency", "Personal frequency", "TCMBN"
     done = lightning("reproduce", "table2", *chosen, *QUICK, "--model.heads=2")
@@ -49,6 +51,7 @@ def test_table_2_has_classes_and_a_ceiling_and_survives_a_failing_cell(lightning
     assert table3.g1c1["The generator"] > table3.g1c1["TCMBN"]
 
 
+@pytest.mark.slow
 def test_figure_2_has_a_row_for_each_size(lightning, monkeypatch):
     monkeypatch.setattr("tcmbn_lightning.experiments.reproduce.COMPONENTS", (2, 3))
     folder = lightning("reproduce", "figure2", "--sets=pm", "--replicates=1", *QUICK).folder

@@ -79,6 +79,7 @@ def test_ising_draws_have_the_couplings_of_their_graph():
     assert edge_f1(couplings > 0, linked) == pytest.approx(f1_score(linked, couplings > 0))
 
 
+@pytest.mark.slow
 def test_table_6_scores_every_method(monkeypatch):
     monkeypatch.setattr(table6, "CASES", [(5, 500)])
     table6.main(["--repetitions=2", "--processes=1", "--output=out"])

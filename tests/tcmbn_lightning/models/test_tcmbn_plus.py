@@ -97,6 +97,7 @@ def test_the_time_baselines_use_only_earlier_gaps():
     assert (errors["time_mae"], errors["global_time_mae"]) == pytest.approx(((1 + 2 + 8) / 3, (1 + 1 + 8) / 3))
 
 
+@pytest.mark.slow
 def test_a_gap_that_follows_from_the_label_is_learned_in_the_tables_unit():
     rng = np.random.default_rng(0)
     slow = rng.random((200, 12)) < 0.5

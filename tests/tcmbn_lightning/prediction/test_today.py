@@ -53,6 +53,7 @@ def test_nothing_moves_when_everything_from_the_moment_on_is_changed(horizon, se
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_moment_within_a_period_ignores_that_periods_later_rows():
     moment = pd.Timestamp("2024-06-05")
     whole, cut = (
@@ -70,6 +71,7 @@ def test_the_default_today_passes_over_a_mistyped_year_and_warns_of_one_customer
 
 
 @either_question
+@pytest.mark.slow
 def test_a_prediction_ignores_the_rows_from_its_moment_on(horizon):
     pd.testing.assert_frame_equal(trained(horizon).predict(ORDERS, as_of=TODAY), trained(horizon).predict(PAST))
 
@@ -159,6 +161,7 @@ def test_a_horizons_answers_equal_enumeration():
     assert set(predictor.graphs(PAST)[0].edges.iloc[0, :2]) == {"tea", "milk"}
 
 
+@pytest.mark.slow
 def test_a_back_test_scores_its_best_model_and_leaves_a_final_one(lightning):
     frame = leavers(400, days=220)
     frame.to_csv("orders.csv")
@@ -193,6 +196,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(lightning):
     assert (resumed.folder / "final.ckpt").exists()
 
 
+@pytest.mark.slow
 def test_the_final_model_follows_a_label_that_has_only_just_come():
     frame = leavers(600)
     frame.loc[(frame.time > "2024-06-20") & (frame.label != "tea"), "label"] = "ice"

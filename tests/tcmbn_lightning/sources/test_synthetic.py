@@ -38,6 +38,7 @@ def by_sequence(rows):
     return shares.assign(length=lengths, size=sequences.size() / lengths, short=(gaps < 1).groupby(rows.entity).mean())
 
 
+@pytest.mark.slow
 def test_the_second_event_follows_algorithm_1_by_enumeration():
     rows = generate("poisson", seed=0, sequences=40_000)
     rows = rows.assign(position=rows.groupby("entity").time.rank("dense"), bit=2 ** rows.label.astype(int))
