@@ -5,7 +5,6 @@ import os
 import resource
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import pandas as pd
 import tcmbn_lightning
 from benchmarks.features import came, fit, shop
 from benchmarks.fits import fit as fit_command
-from benchmarks.fits import print_header, print_row
+from benchmarks.fits import print_header, print_row, run_parts
 from benchmarks.sizes import SHAPES, write_events
 
 WEEK, UPDATES = pd.Timedelta(days=7), 10
@@ -121,18 +120,12 @@ def one_entity(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {own.__name__: own for own in (last_day, updates, labels, cores, one_entity)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--products", type=int, help="only so many, the commonest")
     parser.add_argument("--skip", type=int, default=0, help="drop so many last days first, to tune without the test")
     parser.add_argument("--end", default="2017-12-01", help="where the updates end")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)
-    for name in options.parts:
-        parts[name](options)
-        print()
+    run_parts(parser, last_day, updates, labels, cores, one_entity)
 
 
 if __name__ == "__main__":

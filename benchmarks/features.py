@@ -6,7 +6,6 @@ import shlex
 import subprocess
 import tempfile
 import time
-import warnings
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from lightning import Callback
 from threadpoolctl import threadpool_limits
 
 import tcmbn_lightning
-from benchmarks.fits import ONE_THREAD, data_file, print_header, print_row
+from benchmarks.fits import ONE_THREAD, data_file, print_header, print_row, run_parts
 from benchmarks.fits import fit as fit_command
 from benchmarks.horizons import summed_loss
 
@@ -211,19 +210,13 @@ def named_sets(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {own.__name__: own for own in (patients, amounts, new_labels, gains, named_sets)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--peer", help=PEER)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int)
-    options = parser.parse_args()
     torch.set_num_threads(1)
     threadpool_limits(1)
-    warnings.simplefilter("ignore", UserWarning)
-    for name in options.parts:
-        parts[name](options)
-        print()
+    run_parts(parser, patients, amounts, new_labels, gains, named_sets)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs `lightning fit` as a user does, on one thread, and reads back its figures."""
 
+import argparse
 import json
 import os
 import re
@@ -8,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -53,6 +56,17 @@ def peer_figures(command: str, *arguments: object) -> list[float]:
 def ratios(ours: list[float], theirs: list[float]) -> str:
     found = [mine / other for mine, other in zip(ours, theirs, strict=True)]
     return f"{median(found):,.1f} ({min(found):,.1f} to {max(found):,.1f})"
+
+
+def run_parts(parser: argparse.ArgumentParser, *parts: Callable[[argparse.Namespace], None]) -> None:
+    """All of them, or those that `--parts` names."""
+    by_name = {own.__name__: own for own in parts}
+    parser.add_argument("--parts", nargs="+", choices=by_name, default=list(by_name))
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)
+    for name in options.parts:
+        by_name[name](options)
+        print()
 
 
 def print_row(*cells: object) -> None:
