@@ -16,6 +16,7 @@ PIECES = {
     "Transformer block": ("transformer", tcmbn_lightning.TCMBN, 8),
     "Mixture head": ("heads", tcmbn_lightning.TCMBN, 8),
     "Tilted head": ("tilted", tcmbn_lightning.TCMBNPlus, None),
+    "Lookups by label": ("lookups", tcmbn_lightning.TCMBNPlus, None),
 }
 SHORT_FIT = {"max_epochs": 3, "limit_train_batches": 10, "limit_val_batches": 1, "limit_test_batches": 1}
 

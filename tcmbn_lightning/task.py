@@ -93,7 +93,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         self.restore(checkpoint, stage)
 
     def set_up(self, stage: str) -> None:
-        if self.data.dataset.learned_until is not None:
+        if self.data.is_updating:
             self._is_final = False
             return
         if not self.model.built_for:

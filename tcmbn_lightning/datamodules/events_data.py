@@ -32,18 +32,15 @@ from tcmbn_lightning.data.loading import load_log
 from tcmbn_lightning.data.log import EventLog
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.data.updating import to_update_from
-from tcmbn_lightning.features.batches import Batches, Windows
+from tcmbn_lightning.datamodules.steps import Steps
+from tcmbn_lightning.features.batches import Batches
 from tcmbn_lightning.features.columns import Reach
 from tcmbn_lightning.features.loader import Loader
 from tcmbn_lightning.features.screening import screened
 from tcmbn_lightning.sources.resolution import read_resolution
 from tcmbn_lightning.sources.source import Reading, Source
 
-STEPS_AN_EPOCH, STEP_EVENTS, STEP_CELLS = 30, (32, 1024), 2**20
-# A step has a shard for so many examples in an epoch. A large catalogue's is always worth sharing.
-EXAMPLES_A_SHARD, MOST_SHARDS, CATALOGUE_SHARDS = 250_000, 8, 2
-SNAPSHOTS_AN_ENTITY, FEWEST_SNAPSHOTS = 2, 8000
-MAX_WINDOW, MAX_STEP_CELLS = 100_000, 2**27
+MAX_WINDOW = 100_000
 # Of a large catalogue's, in validation and in the test.
 SCORED_EXAMPLES = 5000
 SPLITS_NEEDED = {"fit": (Split.TRAIN, Split.VAL), "validate": (Split.VAL,), "test": (Split.TEST,)}
@@ -188,8 +185,13 @@ class EventsData(StreamData):
     def edition(self) -> str:
         return self.log.provenance.edition
 
+    @property
+    def is_updating(self) -> bool:
+        """`serve_update` has then set it up."""
+        return bool(self._served and self._served.learned_until is not None)
+
     def setup(self, stage: str) -> None:
-        if self._served and self._served.learned_until is not None:
+        if self.is_updating:
             return
         self.serve(self._own if stage in ("validate", "test") else self._with_q(self._own))
         for split in SPLITS_NEEDED.get(stage, ()):
@@ -201,7 +203,7 @@ class EventsData(StreamData):
                     f"another --data.split_by, or mark some rows {split.name.lower()} in a split column."
                 )
         if stage == "fit":
-            self._check_step_size()
+            self.steps(Split.TRAIN).require_room()
 
     def serve(self, dataset: Dataset) -> None:
         self._served, self._batches = dataset, {}
@@ -211,7 +213,7 @@ class EventsData(StreamData):
         dataset = with_labels_of(trained, self.log, self._own, training)
         self.serve(self._with_q(dataset) if training and not trained.core else dataset)
         if training and self._own.schema.core and not trained.core:
-            self._check_step_size()
+            self.steps(Split.TRAIN).require_room()
 
     def histories(self, trained: Schema, as_of: Any = None, with_new: bool = False) -> Histories:
         """Every entity's events before the moment, for a trained model to predict from. It needs no `setup`."""
@@ -260,28 +262,8 @@ class EventsData(StreamData):
         moments = self.dataset.moments(split) if schema.horizon else None
         return Batches(self.events, examples, schema, self.window, moments, self.events.period(split), reach)
 
-    def batch_size(self, windows: Windows) -> int:
-        """Left open, it gives an epoch about thirty steps, where these are neither tiny nor large."""
-        examples = self._epoch_examples(windows)
-        events = min(np.clip(examples / STEPS_AN_EPOCH, *STEP_EVENTS), STEP_CELLS / self.schema.width)
-        processes = self.trainer.world_size if self.trainer else 1
-        events = min(events * self._growth(examples) * processes, max(examples / STEPS_AN_EPOCH, events))
-        return self.hparams["batch_size"] or max(1, round(events * len(windows.starts) / max(windows.bounds[-1], 1)))
-
-    def step_events(self) -> tuple[int, int]:
-        """How many events a training step usually reads, and how many its longest window does."""
-        windows = self.batches(Split.TRAIN).windows
-        lengths = windows.lengths + 1
-        usual = lengths.sum() * min(self.batch_size(windows) / max(len(lengths), 1), 1)
-        return round(usual), int(lengths.max(initial=0))
-
-    def shards(self) -> int:
-        """The parts of a training step on the CPU. They follow from the data alone, never from the cores."""
-        trainer, examples = self.trainer, self._epoch_examples(self.batches(Split.TRAIN).windows)
-        if not trainer or (trainer.strategy.root_device.type, trainer.precision) != ("cpu", "32-true"):
-            return 1
-        large = CATALOGUE_SHARDS if self.schema.core and examples >= STEPS_AN_EPOCH * STEP_EVENTS[1] / 4 else 1
-        return 1 if self.hparams["batch_size"] else max(self._growth(examples), large)
+    def steps(self, split: Split) -> Steps:
+        return Steps(self.batches(split).windows, self.schema, self.hparams["batch_size"], self.trainer)
 
     def train_dataloader(self) -> Loader:
         return self._loader(Split.TRAIN)
@@ -359,44 +341,19 @@ class EventsData(StreamData):
         kept = {group: q for group, q in schema.q.items() if group in schema.group_names}
         return replace(dataset, schema=replace(schema, q=kept | choose_q(dataset.events, schema, self.hparams["q"])))
 
-    def _epoch_examples(self, windows: Windows) -> int:
-        """Snapshots at near moments say much the same, so an epoch draws only some."""
-        clock, total = self.schema.clock, int(windows.bounds[-1])
-        if not (clock and self.schema.horizon):
-            return total
-        return min(total, int(max(SNAPSHOTS_AN_ENTITY * clock.entities, FEWEST_SNAPSHOTS)))
-
-    def _growth(self, examples: int) -> int:
-        """A large table's steps are so many times the usual."""
-        return (
-            int(np.clip(examples // EXAMPLES_A_SHARD // 2 * 2, 1, MOST_SHARDS))
-            if "habits" in self.schema.features
-            else 1
-        )
-
-    def _check_step_size(self) -> None:
-        (usual, longest), labels = self.step_events(), self.schema.width
-        if (events := max(usual, longest)) * labels > MAX_STEP_CELLS:
-            setting = "--data.window" if longest * labels > MAX_STEP_CELLS else "--data.batch_size"
-            raise UserError(
-                f"A step would hold {events:,} events × {labels:,} labels, and the limit is {MAX_STEP_CELLS:,}. "
-                f"Lower {setting}, or --data.max_labels."
-            )
-
     def _loader(self, split: Split) -> Loader:
-        batches, trainer = self.batches(split), self.trainer
-        size = self.batch_size(batches.windows) if split == Split.TRAIN else None
-        process = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        examples, shards = self._epoch_examples(batches.windows), self.shards()
-        is_heavy = shards > 1 or bool(trainer and trainer.strategy.root_device.type != "cpu")
-        if is_heavy:
+        batches, steps, trainer = self.batches(split), self.steps(split), self.trainer
+        threads = self.threads if steps.wants_threads or (self.schema.core and split != Split.TRAIN) else 1
+        if threads > 1:
             batches.prepare()
+        process = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        size, shards = (steps.size, steps.shards) if split == Split.TRAIN else (None, 1)
         return Loader(
             batches,
             size,
             lambda: [global_seed(), trainer.current_epoch if trainer else 0],
             *process,
-            examples,
-            shards if size else 1,
-            self.threads if is_heavy else 1,
+            steps.examples,
+            shards,
+            threads,
         )

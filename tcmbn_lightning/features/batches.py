@@ -165,7 +165,7 @@ class Batches:
 
     def _counted(self, examples: Examples, tallies: Tallies, choice: Choice | None) -> dict[str, Any]:
         events, schema, origins = self.events, self.schema, self.events.starts[examples.entities]
-        kept = Tallies(tallies.events, choice.offsets, tallies.rows[choice.pairs]) if choice else tallies
+        kept = Tallies(tallies.events, choice.offsets, tallies.rows.take(choice.pairs)) if choice else tallies
         labels, width = (choice.pair_columns, choice.width) if choice else (kept.rows["label"], self._labels)
         counts = _sparse(np.diff(kept.offsets), labels, kept.rows["count"], width)
         horizons = _floats((examples.as_of - events.times[origins]) / schema.horizon) if schema.horizon else None

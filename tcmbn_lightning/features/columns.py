@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numba import int64, typeof
+from numba import f4, int32, int64, typeof
 from scipy.sparse import csr_array
 
-from streamkit.arrays import Flags, Floats32, Indices, offsets_of
+from streamkit.arrays import Flags, Floats, Floats32, Indices, offsets_of
 from streamkit.compiling import jit
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.batch import Columns
@@ -66,7 +66,7 @@ class Choice:
         targets: csr_array,
     ) -> None:
         self._exact, self.shared, labels = exact_columns, shared, len(exact_columns)
-        self.pairs, examples = np.flatnonzero(pair_weights), len(tallies.events)
+        self.pairs, examples = np.flatnonzero(pair_weights > 0), len(tallies.events)
         self.offsets = self.pairs.searchsorted(tallies.offsets)
         rows, seen = (
             np.arange(examples).repeat(np.diff(self.offsets)),
@@ -87,11 +87,10 @@ class Choice:
         self.pair_columns = self.columns_of(rows, seen)
         weights[rows, self.pair_columns] = pair_weights[self.pairs]
         if len(drawn_weights):
-            drawn = np.zeros(labels, np.int16)
-            drawn[shared[first_drawn:]] = np.arange(len(drawn_weights)) + 1
-            for starts, held in ((tallies.offsets, tallies.rows["label"]), (targets.indptr, targets.indices)):
-                hits = np.flatnonzero(found := drawn[held])
-                weights[starts.searchsorted(hits, "right") - 1, first_drawn - 1 + found[hits].astype(np.int64)] = 0
+            drawn = np.zeros(labels, np.int32)
+            drawn[shared[first_drawn:]] = np.arange(first_drawn, len(shared))
+            _cancel(weights, drawn, tallies.offsets, tallies.rows["label"])
+            _cancel(weights, drawn, targets.indptr.astype(np.int64), targets.indices.astype(np.int32))
         places, context = self.rows * (self.width - len(shared)) + own, np.flatnonzero(in_context[self.pairs])
         self.columns = Columns(*map(torch.from_numpy, (shared, self.rows, self.labels, places, weights, seen, context)))
 
@@ -105,6 +104,29 @@ class Choice:
         return columns
 
 
+@jit((f4[:, ::1], int32[::1], INDICES, int32[:]))
+def _cancel(weights: Floats32, columns: np.ndarray, starts: Indices, held: np.ndarray) -> None:
+    """A draw does not count for an example that holds its label. A label that is not drawn has the column 0."""
+    for example in range(len(weights)):
+        for n in range(starts[example], starts[example + 1]):
+            if columns[held[n]]:
+                weights[example, columns[held[n]]] = 0
+
+
+@jit(inline="always")
+def _least_of_top(scores: Floats, top: Floats) -> float:
+    """The last scores are the likeliest to be high, so the search starts there."""
+    top[:] = 0
+    for n in range(len(scores) - 1, -1, -1):
+        if scores[n] > top[0]:
+            place = 1
+            while place < len(top) and top[place] < scores[n]:
+                top[place - 1] = top[place]
+                place += 1
+            top[place - 1] = scores[n]
+    return top[0]
+
+
 @jit((typeof(NOTHING_SAVED), INDICES, INDICES, int64, int64, int64, int64), error_model="numpy")
 def _pair_weights(
     counted: Any, target_starts: Indices, targets: Indices, labels: int, core: int, draws: int, seed: int
@@ -113,6 +135,7 @@ def _pair_weights(
     latest, offsets, tallies = counted
     weights, in_context = np.ones(len(tallies), np.float32), np.ones(len(tallies), np.bool_)
     is_target, scores = np.zeros(labels, np.bool_), np.empty(np.diff(offsets).max() if len(latest) else 0)
+    top = np.empty(LIVELIEST)
     np.random.seed(seed)  # noqa: NPY002
     for example, event in enumerate(latest):
         first, size = offsets[example], offsets[example + 1] - offsets[example]
@@ -123,17 +146,16 @@ def _pair_weights(
             liveliness = own["slow_count"] * SLOW_FADED[min(event - own["last"], MEMORY)] + 0.01 * own["count"]
             # Of two that are alike, the commoner is the livelier.
             scores[n] = liveliness * (1 - 1e-9 * own["label"]) if own["label"] >= core else 0
-        least = np.partition(scores[:size], size - LIVELIEST)[size - LIVELIEST]
-        total = 0.0
+        least, total = _least_of_top(scores[:size], top), 0.0
         for n in range(size):
             in_context[first + n] = scores[n] == 0 or scores[n] >= least
             total += 0 if in_context[first + n] else scores[n]
         if draws:
             is_target[targets[target_starts[example] : target_starts[example + 1]]] = True
-            rung = np.random.random()  # noqa: NPY002
+            rung, scale = np.random.random(), draws / total  # noqa: NPY002
             for n in range(size):
                 if not (in_context[first + n] or is_target[tallies[first + n]["label"]]):
-                    chance = min(draws * scores[n] / total, 1)
+                    chance = min(scale * scores[n], 1)
                     rung -= chance
                     weights[first + n] = 1 / chance if rung < 0 else 0
                     rung += rung < 0

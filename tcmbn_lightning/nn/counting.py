@@ -1,11 +1,10 @@
 """TCMBNPlus's encoder: it is handed the counts that a transformer spends its training learning to make."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, gelu
+from torch.nn.functional import gelu
 
 from tcmbn_lightning.data.schema import Schema
 from tcmbn_lightning.features.amounts import AMOUNT_FEATURES
@@ -14,7 +13,7 @@ from tcmbn_lightning.features.habits import ENTITY_FEATURES, PAIR_FEATURES, Scal
 from tcmbn_lightning.features.spans import ENTITY_SPANS, PAIR_SPANS
 from tcmbn_lightning.features.trends import CHANGES, LEVEL, LEVEL_SCALE, TREND_FEATURES
 from tcmbn_lightning.nn.attributes import AttributeEncoder
-from tcmbn_lightning.nn.lookups import by_column
+from tcmbn_lightning.nn.lookups import by_column, dots, rectified, sums
 from tcmbn_lightning.nn.noise import uniform_like
 
 PAIR_WIDTH = 32
@@ -71,7 +70,7 @@ class CountingEncoder(nn.Module):
         self.register_buffer("rates", rates, persistent=False)
         self.register_buffer("anchors", rates.logit() * (torch.arange(len(rates)) < (schema.core or len(rates))), False)
         self.register_buffer("channels", torch.tensor(list(map(PAIR_FEATURES.index, CHANNELS))), persistent=False)
-        self.register_buffer("channel_weights", torch.tensor(list(CHANNELS.values())), persistent=False)
+        self.register_buffer("channel_weights", torch.tensor([CHANNELS.get(name, 0) for name in of_pairs]), False)
         self.from_labels = nn.Linear(labels * (1 if schema.core else len(CHANNELS)), width, bias=False)
         self.from_event = nn.Linear(len(of_entities), width)
         self.norm = nn.LayerNorm(width)
@@ -107,15 +106,12 @@ class CountingEncoder(nn.Module):
         x = self._mixed(self._label_sums(known_rows, known, weights, shape[0]) + self._own(habits, described))
         context, attributes = torch.cat([x, of_entities], 1), self.attributes
 
-        hidden = self.pair_from_context(context).index_select(0, rows) + _few_rows(
-            self.label_inputs, labels, lambda own: 2 * own
-        )
-        hidden = hidden + self.pair_from_counts(of_pairs)
+        hidden = self.pair_from_counts(of_pairs)
         if attributes and attributes.kinship:
-            hidden = hidden + attributes.kinship.pair_inputs(labels)
+            hidden += attributes.kinship.pair_inputs(labels)
         tilts = by_column(x, self.to_tilts.weight, self.to_tilts.bias, columns)
         if trends:
-            hidden = hidden + self.pair_from_trends(trends.of_pairs)
+            hidden += self.pair_from_trends(trends.of_pairs)
             shifts, of_unseen, levels = self._trend_terms(trends, columns)
             tilts = shifts.add(tilts, alpha=self.trust)
         else:
@@ -123,8 +119,9 @@ class CountingEncoder(nn.Module):
             tilts = tilts + LEVEL_SCALE * levels - spread(self.anchors, columns) if columns else tilts
         intercept, slope = self.to_unseen(context).chunk(2, 1)
         unseen = intercept + slope * levels + of_unseen
-        hidden = self.pair_inner(hidden.relu_()).relu_()
-        seen = (hidden * _few_rows(self.label_outputs, labels, self.shared_output.add)).sum(1) + of_pairs @ self.direct
+        hidden = rectified(hidden, self.pair_from_context(context), rows, 2 * self.label_inputs, labels)
+        hidden, pairs = self.pair_inner(hidden).relu_(), torch.arange(len(rows), device=rows.device)
+        seen = dots(hidden, pairs, self.label_outputs + self.shared_output, labels) + of_pairs @ self.direct
         if attributes and described and (further := attributes.tilts(described, x, counts, self.trust)) is not None:
             unseen, shares = unseen + further, hidden @ attributes.to_seen_share
             seen = seen + shares * further.detach().flatten().index_select(0, cells).to(seen.dtype)
@@ -161,11 +158,12 @@ class CountingEncoder(nn.Module):
 
     def _known(self, counts: Counts, of_pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The rows, labels and weights of the pairs that the context reads. A catalogue has one channel for all."""
-        rows, labels, weights = counts.labels.rows, counts.pair_labels, of_pairs.index_select(1, self.channels)
+        rows, labels = counts.labels.rows, counts.pair_labels
         if not counts.columns:
-            return rows, labels, weights * self.channel_weights
-        chosen = counts.columns.in_context
-        return rows[chosen], labels[chosen], (weights.float() * self.channel_weights).sum(1, keepdim=True)[chosen] / 2
+            return rows, labels, of_pairs.index_select(1, self.channels) * self.channel_weights[self.channels]
+        weights = (of_pairs @ (self.channel_weights / 2)).float()
+        rows, labels, weights = (own.index_select(0, counts.columns.in_context) for own in (rows, labels, weights))
+        return rows, labels, weights[:, None]
 
     def _label_sums(self, rows: Tensor, labels: Tensor, weights: Tensor, examples: int) -> Tensor:
         channels, width = weights.shape[1], len(self.label_inputs)
@@ -176,9 +174,8 @@ class CountingEncoder(nn.Module):
         if len(rows) < width // SPARSE:
             vectors = self.from_labels.weight.index_select(1, columns.flatten()) * weights.flatten()
             return vectors.new_zeros(examples, len(vectors)).index_add(0, rows.repeat_interleave(channels), vectors.T)
-        starts = channels * torch.searchsorted(rows, torch.arange(examples, device=rows.device))
-        vectors = self.from_labels.weight.T.contiguous()
-        return embedding_bag(columns.flatten(), vectors, starts, mode="sum", per_sample_weights=weights.flatten())
+        owners = rows[:, None].expand_as(columns).flatten()
+        return sums(examples, owners, weights.flatten(), self.from_labels.weight.T, columns.flatten())
 
     def _mixed(self, x: Tensor) -> Tensor:
         x = self._drop(x, self.dropout)
@@ -187,8 +184,3 @@ class CountingEncoder(nn.Module):
     def _drop(self, x: Tensor, rate: float) -> Tensor:
         """On the CPU, torch's own dropout takes three times as long."""
         return x * uniform_like(x).ge_(rate).div_(1 - rate) if self.training else x
-
-
-def _few_rows(by_label: Tensor, labels: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-    """The change is made on whichever is smaller."""
-    return change(rows_of(by_label, labels)) if len(labels) < len(by_label) else rows_of(change(by_label), labels)

@@ -30,19 +30,20 @@ def in_own_type(texts: pd.Series, frame: Frame, column: str, may_be_lists: bool)
 def as_type(texts: Any, dtype: Any) -> Any:
     """The same, as an array, for a column that holds only whole numbers or only tidy text."""
     dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
-    if dtype.kind in "iu":
-        with suppress(ValueError, OverflowError):
-            numbers = [int(id_key(text)) for text in texts]
-            return np.array(numbers, dtype) if isinstance(dtype, np.dtype) else pd.array(numbers, dtype)
-    return pd.array(texts, "str")
+    numbers = _numbers(texts, dtype) if dtype.kind in "iu" else None
+    return pd.array(texts, "str") if numbers is None else numbers
+
+
+def _numbers(texts: Any, dtype: Any) -> Any:
+    with suppress(ValueError, OverflowError):
+        numbers = [(float if dtype.kind == "f" else int)(id_key(text)) for text in texts]
+        return np.array(numbers, dtype) if isinstance(dtype, np.dtype) else pd.array(numbers, dtype)
+    return None
 
 
 def _values(names: list[str], cells: pd.Series) -> pd.Series | None:
     if cells.dtype.kind in "iuf":
-        number = float if cells.dtype.kind == "f" else int
-        with suppress(ValueError, OverflowError):
-            return pd.Series([number(id_key(name)) for name in names], dtype=cells.dtype)
-        return None
+        return None if (numbers := _numbers(names, cells.dtype)) is None else pd.Series(numbers)
     if not len(cells) or not pd.api.types.is_hashable(cells.iloc[0]):
         return None
     cells = cells.drop_duplicates()

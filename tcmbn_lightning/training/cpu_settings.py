@@ -7,6 +7,9 @@ import torch
 from lightning import Callback, Trainer
 from threadpoolctl import threadpool_limits
 
+from streamkit.tables.splits import Split
+from streamkit.threads import one_thread
+
 # Multiply-adds in a step's forward pass. The paper's largest setting, Synthea, has a quarter of this.
 LARGE_STEP = 10**9
 
@@ -40,8 +43,8 @@ class CpuSettings(Callback):
 
     def _limit_threads(self, trainer: Trainer, model: Any) -> None:
         self._undo.enter_context(threadpool_limits(1, "blas"))
-        events_a_step, _ = trainer.datamodule.step_events()  # type: ignore[attr-defined]
-        is_small = events_a_step * sum(map(torch.numel, model.parameters())) < LARGE_STEP
-        if model.device.type == "cpu" and (is_small or trainer.datamodule.shards() > 1):  # type: ignore[attr-defined]
-            self._undo.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
+        split = Split.TRAIN if trainer.state.fn == "fit" else Split.TEST if trainer.testing else Split.VAL
+        steps = trainer.datamodule.steps(split)  # type: ignore[attr-defined]
+        is_small = steps.usual_events * sum(map(torch.numel, model.parameters())) < LARGE_STEP
+        if model.device.type == "cpu" and (is_small or steps.shards > 1):
+            self._undo.enter_context(one_thread())

@@ -18,7 +18,8 @@ def test_a_checkpoint_of_format_1_scores_as_it_did_and_resumes(lightning):
 
 
 @pytest.mark.parametrize(
-    ("name", "version", "table"), [("plus", 1, "simulated"), ("today", 4, "leavers"), ("horizon", 4, "leavers")]
+    ("name", "version", "table"),
+    [("plus", 1, "simulated"), ("today", 4, "leavers"), ("horizon", 4, "leavers"), ("catalogue", 5, "shop")],
 )
 def test_a_stored_tcmbn_plus_predicts_as_it_did(name, version, table):
     stored = ROOT / "tests/stored"

@@ -96,7 +96,7 @@ def test_readers_that_start_together_share_one_reading(monkeypatch):
     [("--model.components=10000000", "--model.components"), ("--data.batch_size=30", "--data.batch_size")],
 )
 def test_a_size_past_the_limit_is_refused_by_name(fit, monkeypatch, option, named):
-    monkeypatch.setattr("tcmbn_lightning.datamodules.events_data.MAX_STEP_CELLS", 1000)
+    monkeypatch.setattr("tcmbn_lightning.datamodules.steps.MAX_STEP_CELLS", 1000)
     done = fit(option)
     assert (done.status, f"Lower {named}" in done.err) == (2, True)
 

@@ -99,7 +99,7 @@ def test_the_other_questions_and_the_report_have_answers(tmp_path):
 
 
 def test_the_number_of_threads_does_not_change_a_fit(monkeypatch):
-    monkeypatch.setattr("tcmbn_lightning.datamodules.events_data.STEP_EVENTS", (8, 16))
+    monkeypatch.setattr("tcmbn_lightning.datamodules.steps.STEP_EVENTS", (8, 16))
     found = []
     for threads in (1, 3):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
@@ -123,6 +123,6 @@ def test_what_is_too_large_is_refused(monkeypatch):
 def test_a_model_that_scores_every_label_keeps_its_groups_and_its_limit_on_a_step(monkeypatch):
     rows = ROWS.assign(label=ROWS.label.astype(str), group="item")
     assert fit(rows, TCMBN(components=2), 1, verbose=False, q=8).model.schema.q == {"item": 8}
-    monkeypatch.setattr("tcmbn_lightning.datamodules.events_data.MAX_STEP_CELLS", 25 * 8 * 300)
+    monkeypatch.setattr("tcmbn_lightning.datamodules.steps.MAX_STEP_CELLS", 25 * 8 * 300)
     with pytest.raises(UserError, match="A step would hold"):
         fit(rows, TCMBN(components=2), 1, verbose=False, batch_size=8, split_by="entity")
