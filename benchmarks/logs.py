@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from streamkit.tables.read import database
+from streamkit.tables.database import database
 
 ROWS_A_BASKET, ROWS_A_HOUSEHOLD, PRODUCTS, DEPARTMENTS = 10, 1040, 92_000, 44
 OWN_COLUMNS = {"entity": "customer", "time": "bought", "labels": ["product"]}

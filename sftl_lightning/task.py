@@ -12,13 +12,12 @@ from lightning import Callback, Trainer
 from rich.console import RenderableType
 
 from sftl_lightning.data.module import SCORED_AT_ONCE, TensorData
-from sftl_lightning.data.queries import answer_queries, answer_schedule
+from sftl_lightning.data.queries import answer_queries, answer_schedule, variables_of
 from sftl_lightning.inference.observation import ANSWER_COLUMNS
 from sftl_lightning.report.comparison import Comparison
 from sftl_lightning.report.sections import console_scores, tensor_report
 from sftl_lightning.report.series_picture import SeriesPicture
 from sftl_lightning.stream.decomposition import HISTORY_FULL, Decomposition
-from sftl_lightning.stream.entries import TensorColumns
 from sftl_lightning.stream.leaps import refuse_leap
 from sftl_lightning.stream.limits import check_new_stream
 from sftl_lightning.stream.repeats import LATE
@@ -155,21 +154,25 @@ class TensorTask(Task[SFTL, TensorData], serves=SFTL):
         return tensor_report(run, metrics, self._comparison, self.model.state.episodes())
 
     def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
-        if given := [name for name, own in options.items() if own is not None and name not in ("horizon", "grid")]:
+        if given := [
+            name for name, own in options.items() if own is not None and name not in ("horizon", "grid", "wide")
+        ]:
             raise UserError(f"--{given[0]} is for events. A tensor answers each query with one value.")
-        state, asked = restored(checkpoint["stream"]), self.data.hparams
+        state, asked, table = restored(checkpoint["stream"]), self.data.hparams, self.data.table
         require_no_data(output, state.columns.names(with_value=True), ANSWER_COLUMNS[:2])
+        for variable in variables_of(state)[:1] if table.is_wide else ():
+            require_no_data(output, [*table.keys, variable], [f"{variable}_std"])
         if options["horizon"] is not None or options["grid"] is not None:
             if asked["path"] != checkpoint["settings"]["data"]["init_args"].get("path"):
                 raise UserError(
                     "--horizon and --grid read no table. To learn from it first, give it to lightning fit --ckpt_path."
                 )
-            return answer_schedule(state, options["horizon"], options["grid"], output)
+            return answer_schedule(state, options, table, output)
         if not asked["path"] or asked["path"].endswith(".npy"):
             needed = ", ".join(state.columns.names(with_value=False))
             raise UserError(f"Give --data.path: a table of queries, with {needed}. Or give --horizon or --grid.")
-        columns = TensorColumns(asked["modes"], asked["time"], asked["value"])
-        return answer_queries(state, Path(asked["path"]), columns, asked["time_format"], output)
+        require(table.is_wide or not options["wide"], "--wide", True, "given with --horizon or --grid")
+        return answer_queries(state, Path(asked["path"]), table, output)
 
     def _is_own_table(self, checkpoint: dict[str, Any]) -> bool:
         return checkpoint.get("data", {}).get("fingerprint") == self.data.fingerprint()

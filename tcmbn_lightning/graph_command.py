@@ -54,6 +54,8 @@ def _of_table(arguments: Sequence[str]) -> Drawn:
     parser = argparse.ArgumentParser("lightning graph --binary")
     for name, settings in (SPARSITY | BOTH | {"components": {"type": int, "help": "Of the mixture."}}).items():
         parser.add_argument(f"--{name}", **settings)
+    for name in ("encoding", "sheet", "columns"):
+        parser.add_argument(f"--data.{name}", dest=name, help="As for `lightning fit`.")
     options = vars(parser.parse_args(arguments))
     output, table = options.pop("output"), Path(options.pop("binary"))
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:

@@ -162,7 +162,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
         return histories
 
     def predict(self, checkpoint: dict[str, Any], output: Path, options: Mapping[str, Any]) -> list[str]:
-        if given := [name for name in ("horizon", "grid") if options[name] is not None]:
+        if given := [name for name in ("horizon", "grid", "wide") if options[name] is not None]:
             raise UserError(f"--{given[0]} is for tensors. An event model keeps the --data.horizon of its fit.")
         rows = Rows(options["top_k"], options["only"], bool(options["explain"]), flag="--")
         readings = checkpoint["settings"]["data"]["init_args"], self.data.hparams

@@ -26,6 +26,16 @@ def test_the_example_table_loads(tmp_path):
     assert loaded_file("example.csv").counts() == {"data/sequences": 1, "data/events": 2, "data/labels": 4}
 
 
+def test_the_files_page_runs(lightning, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    Path("air.csv").write_text(blocks("docs/files.md", "csv")[0])
+    fit, *later = blocks("docs/files.md", "sh")[0].splitlines()
+    folder = lightning(*shlex.split(fit)[1:]).folder
+    assert [lightning(*shlex.split(line.replace("runs/RUN", str(folder)))[1:]).status for line in later] == [0, 0]
+    assert pd.read_csv("filled.csv").CO.between(2.2, 2.6).all()
+    assert pd.read_csv("tomorrow.csv").shape == (24, 9)
+
+
 def test_the_commands_and_the_python_for_ones_own_table_run(lightning):
     orders = small_table(20).set_axis(["customer", "date", "item", "shop"], axis=1)
     orders["date"] = pd.to_datetime(orders.date, unit="D")

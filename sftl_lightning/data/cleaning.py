@@ -1,6 +1,6 @@
 """Which of a table's rows are entries. A frame's rows and a file's pass through the same rules here."""
 
-import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,11 +8,13 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
+from sftl_lightning.data.table import VARIABLE
 from sftl_lightning.stream.entries import Names, TensorColumns, object_name, record_type
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
+from streamkit.tables.layout import NO_NUMBER
 from streamkit.tables.numbers import number_reading
-from streamkit.tables.read import MISSING, quoted
+from streamkit.tables.read import TextTable
 from streamkit.tables.splits import SPLIT_NAMES, Split, has_splits
 
 Places = Mapping[str, NDArray[np.integer]]
@@ -23,10 +25,13 @@ class Cleaner:
 
     Args:
         distinct: for each mode, and for any column `split`, its distinct cells.
+        is_wide: whether a row has come apart into an entry for each variable.
     """
 
-    def __init__(self, columns: TensorColumns, distinct: Mapping[str, Sequence[object]], origin: str) -> None:
-        self._columns, self._origin = columns, origin
+    def __init__(
+        self, columns: TensorColumns, distinct: Mapping[str, Sequence[object]], origin: str, is_wide: bool
+    ) -> None:
+        self._columns, self._origin, self._unit = columns, origin, "cells" if is_wide else "rows"
         # The empty cell is added last, at the place -1, and sorts first, to the code 0.
         spelled = ([*map(object_name, distinct[mode]), ""] for mode in columns.modes)
         self._names, self._codes = zip(*(np.unique(np.array(own, object), False, True) for own in spelled), strict=True)
@@ -34,7 +39,7 @@ class Cleaner:
         self._split_names = np.array([*(str(cell).strip().lower() for cell in distinct.get("split", ())), ""], object)
         self._splits = np.array([SPLIT_NAMES.get(name, Split.TRAIN) for name in self._split_names])
         self._used_splits = np.zeros(len(self._splits), bool)
-        self._not_finite, self._first_not_finite = 0, math.inf
+        self._not_finite, self._first_not_finite = 0, (sys.maxsize, 0)
         self.left_out: Counter[str] = Counter()
 
     def complete(self, rows: Indices, times: Floats, values: Floats, places: Places) -> NDArray[np.void]:
@@ -46,26 +51,29 @@ class Cleaner:
             records["codes"][:, n] = self._codes[n][places[mode]]
         lacking = {"a value": np.isnan(values), "a time": np.isnan(times), "an object": ~records["codes"].all(1)}
         for what, lacks in lacking.items():
-            self.left_out[f"rows without {what}"] += int((kept & lacks).sum())
+            self.left_out[f"{self._unit} without {what}"] += int((kept & lacks).sum())
             kept &= ~lacks
         records, self._used_splits[splits[kept]] = records[kept], True
         for used, codes in zip(self._used, records["codes"].T, strict=True):
             used[codes] = True
-        if len(faults := records["row"][np.isinf(records["value"])]):
-            self._not_finite += len(faults)
-            self._first_not_finite = min(self._first_not_finite, faults.min())
+        if (faulty := kept & np.isinf(values)).any():
+            self._not_finite += int(faulty.sum())
+            columns = places[VARIABLE][faulty] if self._unit == "cells" else np.zeros(1, int)
+            first = rows[faulty].argmin()
+            self._first_not_finite = min(
+                self._first_not_finite, (int(rows[faulty][first]), int(columns[first % len(columns)]))
+            )
         return records
 
-    def finish(self, value_in: Callable[[int], object]) -> dict[str, Names]:
-        """Given how to find a row's value as it was written."""
+    def finish(self, cell_at: Callable[[int, int], tuple[str, object]]) -> dict[str, Names]:
+        """Given how to find the place and the cell, as it was written, of a row and one of its values."""
         has_splits(sorted(self._split_names[self._used_splits]), self._origin)
         if count := self._not_finite:
-            row = int(self._first_not_finite)
-            cell = str(value_in(row))[:60]
+            place, cell = cell_at(*self._first_not_finite)
+            text, more = str(cell)[:60], f" ({count:,} such {self._unit})" * (count > 1)
             raise UserError(
-                f"{self._origin}, data row {row + 1}: column {self._columns.value!r} holds {cell!r}, "
-                f"which is not a finite number{f' ({count:,} such rows)' if count > 1 else ''}.\n"
-                "Correct it, or leave the cell empty to skip the row."
+                f"{place}: {text!r} is not a finite number{more}.\n"
+                f"Correct it. If it stands for a missing value, give --data.missing {f'[{text}]'!r}."
             )
         return {mode: self._names[n][self._used[n]] for n, mode in enumerate(self._columns.modes)}
 
@@ -76,8 +84,7 @@ class Cleaner:
         return records
 
 
-def value_reading(db: DuckDBPyConnection, table: str, column: str, origin: str) -> str:
-    """An expression for a column of text as values: NaN for an empty cell, and infinity for what is no number."""
-    text, fix = quoted(column), "Save the values with a decimal point and no thousands marks."
-    number = number_reading(db, table, text, f"{origin}: column {column!r}", fix)
-    return f"CASE WHEN {text} NOT IN ({MISSING}) THEN coalesce(nullif({number}, 'nan'), 'inf') ELSE 'nan' END"
+def value_reading(db: DuckDBPyConnection, table: TextTable, column: str, rows: str, text: str) -> str:
+    """An expression for text as values: NaN for an empty cell, and infinity for what is no number."""
+    number = number_reading(db, table, column, rows, text)
+    return f"CASE WHEN {text} NOT IN ({NO_NUMBER}) THEN coalesce({number}, 'inf') ELSE 'nan' END"

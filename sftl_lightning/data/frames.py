@@ -1,40 +1,100 @@
 """A pandas frame as entries. It goes through DuckDB only where its columns need parsing, so small updates are quick."""
 
+import os
 from collections import Counter
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from sftl_lightning.data.cleaning import Cleaner, value_reading
-from sftl_lightning.stream.entries import Entries, TensorColumns
+from sftl_lightning.data.table import VARIABLE, TensorTable
+from sftl_lightning.stream.entries import Entries, object_name
 from streamkit.arrays import Floats
-from streamkit.tables.formats import FRAME
-from streamkit.tables.read import column_positions, create_cells, database
+from streamkit.errors import require
+from streamkit.tables.database import database
+from streamkit.tables.find import find_files
+from streamkit.tables.frames import FRAME, frame_columns, pandas_columns
+from streamkit.tables.names import listed, quoted
+from streamkit.tables.read import column_positions, read_table, read_untouched
+from streamkit.tables.time_parts import parse_time, time_name
 from streamkit.tables.times import read_times
 
 
 def frame_entries(
-    frame: pd.DataFrame, columns: TensorColumns, time_format: str | None, with_value: bool, origin: str = FRAME
+    frame: pd.DataFrame, given: TensorTable, with_value: bool, origin: str = FRAME
 ) -> tuple[Entries, Counter[str]]:
     """Its complete rows, and the others' counts. Without `with_value` they are queries, of modes and times."""
-    header = [str(name) for name in frame.columns]
-    positions = column_positions(origin, header, columns.names(with_value), ["split"] if with_value else [])
-    cells = {name: frame.iloc[:, position] for name, position in positions.items()}
-    times, unit = read_times(cells.pop(columns.time), time_format)
-    written = cells.pop(columns.value, None)
-    values = np.zeros(len(frame)) if written is None else _values(written, origin)
-    coded = {name: pd.factorize(own) for name, own in cells.items()}
-    cleaner = Cleaner(columns, {name: own[1].tolist() for name, own in coded.items()}, origin)
-    records = cleaner.complete(np.arange(len(frame)), times, values, {name: own[0] for name, own in coded.items()})
-    names = cleaner.finish(lambda row: written.iloc[row])
+    parts, layout, columns = pandas_columns(frame), given.layout, given.columns
+    variables = given.value_columns(header := [name for name, _ in parts], origin)
+    positions = column_positions(origin, header, given.keys + variables * with_value, ["split"] * with_value)
+    cells, width = {name: parts[position][1].rename(name) for name, position in positions.items()}, len(variables)
+    times, unit = _times([cells[name] for name in listed(given.time)], given)
+    values = _values([cells[name] for name in variables], given, origin) if with_value else np.zeros(len(frame) * width)
+    coded = {name: pd.factorize(cells[name]) for name in (*given.modes, "split") if name in cells}
+    distinct = {name: own.tolist() for name, (_, own) in coded.items()}
+    if layout.missing:
+        distinct = {name: ["" if layout.is_gap(object_name(x)) else x for x in own] for name, own in distinct.items()}
+    places = {name: np.tile(own, width) for name, (own, _) in coded.items()}
+    if given.is_wide:
+        distinct[VARIABLE], places[VARIABLE] = variables, np.arange(width).repeat(len(frame))
+    cleaner = Cleaner(columns, distinct, origin, given.is_wide)
+    records = cleaner.complete(np.tile(np.arange(len(frame)), width), np.tile(times, width), values, places)
+    names = cleaner.finish(
+        lambda row, n: (f"{origin}: column {variables[n]!r}, data row {row + 1}", cells[variables[n]].iloc[row])
+    )
     order = np.lexsort((records["value"], *records["codes"].T[::-1], records["split"], records["time"]))
     return Entries(names, cleaner.renumbered(records[order]), unit, origin), cleaner.left_out
 
 
-def _values(cells: pd.Series, origin: str) -> Floats:
-    if types.is_numeric_dtype(cells):
-        return cells.to_numpy(float, na_value=np.nan)
+def as_pandas(table: Any, given: TensorTable) -> pd.DataFrame:
+    """Of any frame, or of a path. A text file's cells stay text."""
+    if isinstance(table, pd.DataFrame):
+        return table
+    if not isinstance(table, str | os.PathLike):
+        require(hasattr(table, "__arrow_c_stream__"), "The table", type(table), "a path, or a frame that is not lazy")
+        names, cells = zip(*frame_columns(table, None), strict=True)
+        return pa.table(list(cells), list(names)).to_pandas()
     with database() as db:
-        value = value_reading(db, create_cells(db, cells).name, str(cells.name), origin)
-        return db.sql(f"SELECT {value} AS value FROM cells").fetchnumpy()["value"]
+        rows, header = read_untouched(
+            db, find_files(Path(table)), given.modes, given.keys + listed(given.value), given.layout
+        )
+        return db.sql(rows).to_arrow_table().to_pandas().set_axis(header, axis=1)
+
+
+def _times(parts: list[pd.Series], given: TensorTable) -> tuple[Floats, str]:
+    if len(parts) == 1:
+        return read_times(parts[0], given.time_format, given.layout)
+    with database() as db:
+        frame, names = pd.concat([own.reset_index(drop=True) for own in parts], axis=1), listed(given.time)
+        table = read_table(db, frame, names, keeps_blank=True, layout=given.layout)
+        timed, unit = parse_time(db, table, names, given.time_format)
+        return db.sql(f"SELECT {quoted(time_name(names))} FROM {timed} ORDER BY source_row").df().iloc[:, 0].to_numpy(
+            float
+        ), unit
+
+
+def _values(parts: list[pd.Series], given: TensorTable, origin: str) -> Floats:
+    """Each column's, end to end."""
+    values, are_text = np.empty((len(parts), len(parts[0]))), [not types.is_numeric_dtype(own) for own in parts]
+    for own, cells in zip(values, parts, strict=True):
+        if types.is_numeric_dtype(cells):
+            own[:] = cells.to_numpy(float, na_value=np.nan)
+            for code in given.layout.codes():
+                # The column's own type compares, since -999.9 in float32 is another number.
+                own[(cells == code).to_numpy(bool, na_value=False)] = np.nan
+    if any(are_text):
+        texts = pd.concat([own.astype("str") for own in compress(parts, are_text)], ignore_index=True)
+        with database() as db:
+            name = given.columns.value
+            table = read_table(db, texts.to_frame(name), [name], keeps_blank=True, layout=given.layout, measured=[name])
+            value = value_reading(db, replace(table, origin=origin), name, table.name, quoted(name))
+            values[are_text] = (
+                db.sql(f"SELECT {value} AS value FROM {table}").fetchnumpy()["value"].reshape(sum(are_text), -1)
+            )
+    return values.ravel()

@@ -1,8 +1,8 @@
 """The DataModule over a table of a tensor's entries."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,16 +11,21 @@ import numpy as np
 import pandas as pd
 
 from sftl_lightning.data import simulation
-from sftl_lightning.data.files import DATABASE, file_entries
+from sftl_lightning.data.codes import require_no_code
+from sftl_lightning.data.files import Read, file_entries, tensor_database
 from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.published import PUBLISHED, published_path, read_fold
 from sftl_lightning.data.sorted_entries import SortedEntries
+from sftl_lightning.data.table import TensorTable
 from sftl_lightning.stream.entries import Entries, TensorColumns
 from streamkit.console import left_out_lines, with_details
 from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamData
 from streamkit.storage.files import absolute
-from streamkit.tables.read import column_names, database
+from streamkit.tables.find import find_files, stem_of
+from streamkit.tables.frames import Frame
+from streamkit.tables.ids import look_alikes
+from streamkit.tables.read import origin_of
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN, shown_times
 
@@ -50,48 +55,63 @@ class Loader:
 
 
 class TensorData(StreamData):
-    """A tensor's entries, from a table with a row for each: its objects, its time, its value, and optionally its split.
+    """A tensor's entries, from a table with a row for each, or a wide one with a column for each variable.
 
     Args:
-        path: The table (CSV, Parquet or JSON Lines), or a .npy file in the layout of SFTL's authors.
+        path: A table (CSV, Excel, Parquet or JSON Lines), a folder or glob of them, or a .npy file of SFTL's authors.
         modes: The columns that name an entry's objects, as in [site, sensor].
-        time: The column of dates or numbers.
-        value: The column of values.
+        time: The column of dates or numbers, or several as in [date, clock] or [year, month, day, hour].
+        value: The column of values; or a wide table's, as in [dust, temp] or '*', which become the mode `variable`.
         time_format: How times are spelled, such as '%d/%m/%Y %H:%M', or 'number'. Needed only where that is unclear.
         name: What to read without a path: a published set under $TCMBN_DATA/tensors, or the slides' simulation.
         fold: Which of a .npy file's folds, or which draw of the simulation.
         chunk_size: Entries in a training step, rounded up to whole timestamps. It does not change the result.
         allow_leap: Accept a pause longer than the stream has run, which is otherwise taken for a wrong clock.
+        missing: Further spellings of an empty cell, as in [-200, unavailable]. none says that there are no others.
+        columns: The columns' names, for a file without a header.
+        sheet: A workbook's sheet, or several as in [2023, 2024]. Left open, the one with the columns.
+        encoding: Of a text file, such as cp1252. Left open, UTF-8.
+        spellings: Where a column is unclear, as in {date: day first, price: decimal comma, BST: UTC+1}.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike | None = None,
+        path: str | os.PathLike | Frame | None = None,
         modes: str | list[str] | None = None,
-        time: str = "time",
-        value: str = "value",
+        time: str | list[str] = "time",
+        value: str | list[str] = "value",
         time_format: str | None = None,
         name: Literal["server", "beijing2", "beijing3", "fitrecord", "simulation"] | None = None,
         fold: int = 0,
         chunk_size: int = 32_768,
         allow_leap: bool = False,
+        missing: str | float | list[str | float] | None = None,
+        columns: str | list[str] | None = None,
+        sheet: str | int | list[str | int] | None = None,
+        encoding: str | None = None,
+        spellings: dict[str, str] | None = None,
     ) -> None:
         super().__init__()
         require(fold >= 0, "--data.fold", fold, "0 or more")
         require(chunk_size >= 1, "--data.chunk_size", chunk_size, "at least 1")
-        path, modes = absolute(path), modes and column_names(modes)
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters(ignore=["path"], logger=False)
+        self.table = TensorTable.of(self.hparams)
+        self._frame = None if isinstance(path, str | os.PathLike | None) else path
+        is_frame = self._frame is None or hasattr(path, "__arrow_c_stream__")
+        require(is_frame, "path", type(path), "a path, or a data frame that is not lazy")
+        path = absolute(path) if isinstance(path, str | os.PathLike) else None
+        self.hparams.update(self.table.settings(), path=path, modes=self.table.modes or None)
         self.start = 0
         """Where training starts. A run that resumes on the same data moves this on."""
-        self.is_simulation = name == "simulation" and not path
+        self.is_simulation = name == "simulation" and not path and self._frame is None
 
     @property
     def entries(self) -> SortedEntries:
-        return self._read[0]
+        return self._read.entries
 
     @property
     def columns(self) -> TensorColumns:
-        return self._columns(list(self.entries.names))
+        return replace(self.table.columns, modes=list(self.entries.names))
 
     @cached_property
     def origins(self) -> list[int]:
@@ -103,18 +123,21 @@ class TensorData(StreamData):
     @property
     def edition(self) -> str:
         if path := self.hparams["path"]:
-            return Path(Path(path).name.removesuffix(".gz")).stem
+            return stem_of(Path(path if os.path.exists(path) else self.entries.origin))
+        if self._frame is not None:
+            return "frame"
         return simulation.EDITION if self.is_simulation else PUBLISHED[self.hparams["name"]].edition
 
     def settled(self) -> dict[str, Any]:
         # So that a later file's numbers are never taken for dates.
         # And a leap is allowed for one file alone.
-        return {"modes": self.columns.modes, "allow_leap": False} | (
+        modes, spellings = self.table.modes if self.table.is_wide else self.columns.modes, self.table.layout.spellings
+        return {"modes": modes or None, "allow_leap": False, "spellings": spellings or None} | (
             {"time_format": "number"} if self.entries.time_unit == AS_GIVEN else {}
         )
 
     def setup(self, stage: str) -> None:
-        entries, left_out = self._read
+        entries, left_out, _ = self._read
         needed = {"fit": Split.TRAIN, "validate": Split.VAL, "test": Split.TEST}.get(stage)
         if needed is not None and not entries.split_sizes[needed]:
             raise UserError(
@@ -156,7 +179,7 @@ class TensorData(StreamData):
             "data/entries": len(self.entries),
             "data/objects": sum(map(len, self.entries.names.values())),
             "data/timestamps": self.entries.timestamps,
-            "data/rows_skipped": self._read[1].total(),
+            "data/rows_skipped": self._read.left_out.total(),
         }
 
     def fingerprint(self) -> str:
@@ -170,42 +193,47 @@ class TensorData(StreamData):
         if entries.split_sizes[Split.TRAIN] < len(entries):
             sizes = (f"{entries.split_sizes[split]:,} {split.name.lower()}" for split in Split)
             lines.append("entries by split: " + ", ".join(sizes))
-        lines += left_out_lines(self._read[1])
+        lines += [*left_out_lines(self._read.left_out), *self._read.notes]
+        if entries.repeats:
+            fix = "; if a column has the time of day, give --data.time '[date, clock]', or else add the missing mode"
+            is_most = 2 * entries.repeats >= len(entries)
+            lines.append(f"{entries.repeats:,} entries repeat a series and time, and each is learned{fix * is_most}")
         for mode, names in entries.names.items():
-            spellings = {name.casefold(): name for name in names}
-            if other := next((name for name in names if spellings[name.casefold()] != name), None):
-                twin = spellings[other.casefold()]
-                lines.append(f"letter case counts: {mode} {other!r} and {twin!r} are two objects")
+            if alike := look_alikes(names):
+                lines.append(
+                    f"letter case and spelling count: {mode} {alike[0][0]!r} and {alike[0][1]!r} are two objects"
+                )
         if self.is_simulation:
             lines.append("These entries are simulated. The test values are the true ones, without noise.")
         return with_details(f"Data: {self.edition}, from {entries.origin}", *lines)
 
     @cached_property
-    def _read(self) -> tuple[SortedEntries, Counter[str]]:
-        """The entries, and the counts of the rows that were left out."""
-        name, fold, modes = (self.hparams[key] for key in ("name", "fold", "modes"))
+    def _read(self) -> Read:
+        name, fold, table = self.hparams["name"], self.hparams["fold"], self.table
         if self.is_simulation:
-            return self._read_frame(simulation.simulate(seed=fold), "the simulator")
-        if not (self.hparams["path"] or name):
-            raise UserError("This config needs --data.path: a table with a row for each entry.")
-        path = Path(self.hparams["path"] or published_path(name))
-        if path.suffix.lower() == ".npy":
-            return self._read_frame(read_fold(path, fold), f"{path}, fold {fold}")
-        if not modes:
+            return self._read_fold(simulation.simulate(seed=fold), "the simulator")
+        source: Any = self._frame
+        if source is None:
+            if not (self.hparams["path"] or name):
+                raise UserError("This config needs --data.path: a table with a row for each entry.")
+            if (path := Path(self.hparams["path"] or published_path(name))).suffix.lower() == ".npy":
+                return self._read_fold(read_fold(path, fold), f"{path}, fold {fold}")
+            source = find_files(path)
+        if not (table.modes or table.is_wide):
             raise UserError(
-                f"Name the columns of {path} that say what a value is of, as in --data.modes '[site, sensor]'."
+                f"Name the columns of {origin_of(source)} that say what a value is of, as in --data.modes "
+                "'[site, sensor]'.\nWhere each variable has a column, list those, as in --data.value '[dust, temp]'."
             )
-        with database(**DATABASE) as db:
-            return file_entries(db, path, self._columns(modes), self.hparams["time_format"])
+        with tensor_database() as db:
+            read = file_entries(db, source, table)
+        require_no_code(read.entries.sample(), table.layout, "--data.missing '[{}]'")
+        return read
 
-    def _read_frame(self, frame: pd.DataFrame, origin: str) -> tuple[SortedEntries, Counter[str]]:
+    def _read_fold(self, frame: pd.DataFrame, origin: str) -> Read:
         """A frame of the modes, then the time, the value and the split, whatever they are called."""
-        found = list(frame.columns[:-3])
-        columns = self._columns(self.hparams["modes"] or found)
-        require(len(columns.modes) == len(found), "--data.modes", columns.modes, f"{len(found)} names for {origin}")
-        frame = frame.set_axis([*columns.names(with_value=True), "split"], axis=1)
-        entries, left_out = frame_entries(frame, columns, "number", with_value=True, origin=origin)
-        return SortedEntries(entries.names, [entries.records], entries.time_unit, origin), left_out
-
-    def _columns(self, modes: list[str]) -> TensorColumns:
-        return TensorColumns(modes, self.hparams["time"], self.hparams["value"])
+        found, columns = list(frame.columns[:-3]), self.table.columns
+        table = TensorTable(self.table.modes or found, columns.time, columns.value, "number", self.table.layout)
+        require(len(table.modes) == len(found), "--data.modes", table.modes, f"{len(found)} names for {origin}")
+        frame = frame.set_axis([*table.columns.names(with_value=True), "split"], axis=1)
+        entries, left_out = frame_entries(frame, table, with_value=True, origin=origin)
+        return Read(SortedEntries(entries.names, [entries.records], entries.time_unit, origin), left_out, [])

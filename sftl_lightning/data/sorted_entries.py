@@ -5,11 +5,13 @@ import hashlib
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sftl_lightning.data.codes import SAMPLE, sample_of
 from sftl_lightning.stream.entries import Entries, Names, record_type, series_step
 from streamkit.arrays import Indices
 from streamkit.tables.splits import Split
@@ -27,25 +29,40 @@ def fingerprint_of(names: dict[str, Names], batches: Iterable[NDArray[np.void]])
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def count_repeats(records: NDArray[np.void]) -> int:
+    """Of sorted entries: those of the same series and time as the one before."""
+    same = records["time"][1:] == records["time"][:-1]
+    for codes in records["codes"].T:
+        same &= codes[1:] == codes[:-1]
+    return int(same.sum())
+
+
 class SortedEntries:
     def __init__(
-        self, names: dict[str, Names], batches: Iterable[NDArray[np.void]], time_unit: str, origin: str
+        self,
+        names: dict[str, Names],
+        batches: Iterable[NDArray[np.void]],
+        time_unit: str,
+        origin: str,
+        first_rows: dict[str, int] | None = None,
     ) -> None:
         self.names, self.time_unit, self.origin = names, time_unit, origin
+        self._none = Entries(names, np.empty(0, record_type(len(names))), time_unit, origin, first_rows or {})
         self._type = record_type(len(names))
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.split_sizes = np.zeros(len(Split), np.int64)
-        self.timestamps = 0
+        self.timestamps = self.repeats = 0
         self.fingerprint = fingerprint_of(names, self._written(batches))
 
     def _written(self, batches: Iterable[NDArray[np.void]]) -> Iterator[NDArray[np.void]]:
-        latest = -np.inf
+        latest, before = -np.inf, self._none.records
         for records in filter(len, batches):
             self._file.write(records.tobytes())
             self.split_sizes += np.bincount(records["split"], minlength=len(Split))
             self.timestamps += int(np.count_nonzero(np.diff(records["time"], prepend=latest)))
-            latest = records["time"][-1]
+            self.repeats += count_repeats(records) + count_repeats(np.r_[before, records[:1]])
+            latest, before = records["time"][-1], records[-1:]
             yield records
 
     def __len__(self) -> int:
@@ -54,12 +71,18 @@ class SortedEntries:
     def read(self, start: int, stop: int) -> Entries:
         self._file.seek(start * self._type.itemsize)
         records = np.frombuffer(self._file.read((stop - start) * self._type.itemsize), self._type)
-        return Entries(self.names, records, self.time_unit, self.origin)
+        return replace(self._none, records=records)
 
     def take(self, places: Indices) -> Entries:
         self._file.flush()
-        return Entries(
-            self.names, np.array(np.memmap(self._file, self._type, "r")[places]), self.time_unit, self.origin
+        return replace(self._none, records=np.array(np.memmap(self._file, self._type, "r")[places]))
+
+    def sample(self) -> Entries:
+        """To look for codes in."""
+        parts = (self.read(start, start + SAMPLE).records for start in range(0, len(self), SAMPLE))
+        return replace(
+            self._none,
+            records=np.concatenate([self._none.records, *(sample_of(own, SAMPLE / len(self)) for own in parts)]),
         )
 
     @cached_property

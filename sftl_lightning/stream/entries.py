@@ -1,7 +1,7 @@
 """A tensor's entries, which every source becomes."""
 
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,9 @@ from pandas.util import hash_array
 
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
-from streamkit.tables.delimited import column_key
 from streamkit.tables.ids import plain_id
+from streamkit.tables.names import column_key
+from streamkit.tables.read import file_and_row
 from streamkit.tables.splits import Split
 
 Names = NDArray[np.object_]
@@ -51,6 +52,8 @@ class Entries:
     time_unit: str
     origin: str
     """The source, for messages."""
+    first_rows: dict[str, int] = field(default_factory=dict)
+    """Where each of its files starts."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -107,7 +110,8 @@ class Entries:
         return [*map(", ".join, zip(*self.cells().values(), strict=True))]
 
     def name_row(self, entry: int) -> str:
-        return f"{self.origin}, data row {self.records['row'][entry] + 1}"
+        file, row = file_and_row(self.first_rows, self.origin, self.records["row"][entry])
+        return f"{file}, data row {row}"
 
 
 def object_name(cell: object) -> str:

@@ -16,9 +16,10 @@ from jsonargparse import ArgumentParser, Namespace
 from streamkit.configs import find_config, read_yaml, shipped_configs
 from streamkit.errors import UserError, require
 from streamkit.storage.checkpoints import OWN_CLASS, is_stored_class, read_checkpoint, stored_config
-from streamkit.tables.read import column_names
+from streamkit.tables.names import column_names, one_or_list
 
-COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels|targets|(entity_|label_)?features)")
+COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels|targets|columns|missing|(entity_|label_)?features)")
+ONE_OR_LIST = re.compile(r"--data(\.init_args)?\.(time|value|sheet)")
 
 
 def parse(
@@ -73,10 +74,12 @@ def _with_columns_as_text(flags: list[str]) -> Iterator[str]:
     """YAML would read some names in a list of columns, such as [on, no, 2020], as booleans and numbers."""
     for previous, flag in pairwise(["", *flags]):
         name, _, value = flag.partition("=")
-        if COLUMN_LISTS.fullmatch(previous):
-            yield json.dumps(column_names(flag))
-        else:
-            yield f"{name}={json.dumps(column_names(value))}" if value and COLUMN_LISTS.fullmatch(name) else flag
+        yield _as_list(previous, flag) or (f"{name}={own}" if value and (own := _as_list(name, value)) else flag)
+
+
+def _as_list(flag: str, value: str) -> str:
+    is_list = COLUMN_LISTS.fullmatch(flag) or (ONE_OR_LIST.fullmatch(flag) and isinstance(one_or_list(value), list))
+    return json.dumps(column_names(value), ensure_ascii=False) if is_list else ""
 
 
 def _nothing_chosen(path: str | None, checkpoint: dict[str, Any] | None) -> UserError:

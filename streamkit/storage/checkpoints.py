@@ -17,7 +17,7 @@ from streamkit.configs import PRODUCT
 from streamkit.errors import UserError
 from streamkit.storage.archives import is_whole, read_archive, write_archive
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 OWN_CLASS = re.compile(rf"({'|'.join(PRODUCT['packages'])})(\.\w+)+")
 # Plain values that decide the result. Devices, loggers and folders belong to the machine, and are not stored.
 TRAINER_SETTINGS = (

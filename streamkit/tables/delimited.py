@@ -3,64 +3,157 @@
 import csv
 import gzip
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-SEPARATORS = ",;\t|"
-LINES_ABOVE_HEADER = 50
-BLOCK = 2**20
+from streamkit.errors import UserError
+from streamkit.tables.names import column_key
 
+# A space stands for any run of spaces and tabs.
+SPACES = " "
+SEPARATORS = ",", ";", "\t", "|", "::", SPACES
+LINES_ABOVE_HEADER, BLOCK, LONGEST_LINE = 50, 2**20, 2**23
+# So many rows inside one cell are no coincidence.
+SWALLOWED_ROWS = 10
 
-def column_key(name: str) -> str:
-    return name.strip().casefold()
+csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
 
 
 class Header(NamedTuple):
     line: int
+    """The rows start below it."""
     separator: str
     cells: list[str]
+    skipped: int
+    """The filled lines above it."""
     rows_read: str
     """The lines below it that were read in looking for it."""
 
 
-def open_text(path: Path) -> TextIO:
+class Opened(NamedTuple):
+    rows: DuckDBPyRelation
+    header: list[str]
+    skipped: int = 0
+    check: Callable[[int], None] = lambda _: None
+    """Refuses the file if so many rows are not all that it has."""
+
+
+def open_text(path: Path, encoding: str, errors: str = "strict") -> TextIO:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding="utf-8-sig")
+    return opener(path, "rt", encoding="utf-8-sig" if re.fullmatch("(?i)utf.?8", encoding) else encoding, errors=errors)
 
 
 def open_delimited(
-    db: DuckDBPyConnection, path: Path, wanted: Sequence[str], copy: Path
-) -> tuple[DuckDBPyRelation, list[str]]:
+    db: DuckDBPyConnection, file: TextIO, origin: str, wanted: Sequence[str], names: list[str], copy: Path
+) -> Opened:
     """DuckDB's lenient modes can drop rows unannounced, so it reads strictly, from a copy with no title or filler."""
-    with open_text(path) as file, copy.open("w", encoding="utf-8") as rows:
-        line, separator, header, block = find_header(file, wanted)
+    header, lines, longest, has_backslashes = find_header(file, wanted, names), 0, 2 * BLOCK, False
+    with copy.open("w", encoding="utf-8") as rows:
         # Empty lines stand in for those left out, so that DuckDB's line numbers are the file's.
-        rows.write("\n" * line)
-        filler = re.compile(rf"\n[{separator} \t]+$", re.MULTILINE)
-        while block := block + file.read(BLOCK) + file.readline():
-            rows.write(filler.sub("\n", f"\n{block}")[1:])
-            block = ""
-    columns = {f"column{index}": "VARCHAR" for index in range(len(header) or 1)}
-    dialect: dict[str, Any] = {"sep": separator, "quotechar": '"', "escapechar": '"'}
-    return db.read_csv(str(copy), auto_detect=False, header=False, columns=columns, **dialect), header
+        rows.write("\n" * header.line)
+        for block, filled in _blocks(file, header, origin):
+            lines, longest = lines + filled, max(longest, rows.write(block) * (1 if block.isascii() else 4))
+            has_backslashes = has_backslashes or ("\\" in block and '\\"' in block)
+    columns = {f"column{index}": "VARCHAR" for index in range(len(header.cells) or 1)}
+    dialect: dict[str, Any] = {"sep": header.separator, "quotechar": '"', "columns": columns, "max_line_size": longest}
+    readings = [db.read_csv(str(copy), auto_detect=False, header=False, escapechar=own, **dialect) for own in '"\\']
+    # Spark writes \" where others write "".
+    is_spark = has_backslashes and _count(readings[0]) < _count(readings[1])
+
+    def check(count: int) -> None:
+        if count < lines:
+            _require_no_rows_lost(copy, origin, header, count, "\\" if is_spark else None)
+
+    return Opened(readings[is_spark], header.cells, header.skipped, check)
 
 
-def find_header(file: TextIO, wanted: Sequence[str]) -> Header:
-    """The line that names most of the wanted columns; or else the first of the widest that is mostly filled."""
-    lines, keys = list(islice(file, LINES_ABOVE_HEADER + 1)) or [""], set(map(column_key, wanted))
-    candidates = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for number, line in enumerate(lines, 1)
-        for separator in SEPARATORS
-    ]
+def find_header(file: TextIO, wanted: Sequence[str], names: Sequence[str] = ()) -> Header:
+    """The line that names most of the wanted columns; or else the first of the widest that is mostly filled.
 
-    def merit(found: tuple[int, str, list[str]]) -> tuple[int, int, bool]:
-        cells = list(map(column_key, found[2]))
-        return len(keys & set(cells)), len(cells), cells.count("") <= (len(cells) - 1) // 2
+    Given the `names`, the rows start at the first line with as many cells, unless that holds these names.
+    """
+    lines = list(islice(iter(lambda: file.readline(LONGEST_LINE + 1), ""), LINES_ABOVE_HEADER + 1)) or [""]
+    keys = set(map(column_key, names or wanted))
+    candidates = [(n, mark, cells_of(line, mark)) for n, line in enumerate(lines, 1) for mark in SEPARATORS]
+    fitting = [mark for _, mark, cells in candidates if len(cells) == len(names) > 1]
+    fits = {mark: fitting.count(mark) for mark in SEPARATORS}
 
-    best = max(candidates, key=merit)
-    return Header(*best, "".join(lines[best[0] :]))
+    def merit(found: tuple[int, str, list[str]]) -> tuple[int, ...]:
+        mark, cells = found[1], list(map(column_key, found[2]))
+        is_marked, is_filled = mark != SPACES and len(cells) > 1, cells.count("") <= (len(cells) - 1) // 2
+        if names:
+            return keys <= set(cells), len(cells) == len(names), fits[mark], is_marked, is_filled
+        return len(keys & set(cells)), is_marked, len(cells), is_filled
+
+    line, separator, cells = max(candidates, key=merit)
+    skipped = sum(bool(own.strip(f'{separator}" \t\n')) for own in lines[: line - 1])
+    if names and not keys <= set(map(column_key, cells)):
+        line, cells = line - 1, list(names)
+    return Header(line, separator, cells, skipped, "".join(lines[line:]))
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    line, mark = (_single_spaced(line) if separator == SPACES else line), separator.replace("::", "\x1f")
+    return next(csv.reader([line.replace(separator, mark)], delimiter=mark, skipinitialspace=mark != SPACES), [])
+
+
+def _single_spaced(text: str) -> str:
+    """Outside quotes."""
+    parts = text.split('"')
+    parts[::2] = ["\n".join(map(str.strip, own.split("\n"))) if len(parts) == 1 else own for own in parts[::2]]
+    parts[::2] = [re.sub("[ \t]{2,}|\t", " ", own) for own in parts[::2]]
+    return '"'.join(parts).replace(" \n", "\n").replace("\n ", "\n").strip(" ")
+
+
+def _blocks(file: TextIO, header: Header, origin: str) -> Iterator[tuple[str, int]]:
+    """Runs of whole lines with the filler emptied, and how many of them are filled."""
+    filler = re.compile(rf'\n(?:[{header.separator[0]} \t]|"")*$', re.MULTILINE)
+    block, line = header.rows_read, header.line
+    while block := block + file.read(BLOCK) + file.readline(LONGEST_LINE):
+        if len(block) > LONGEST_LINE:
+            for number, own in enumerate(block.split("\n"), line + 1):
+                if len(own) >= LONGEST_LINE:
+                    raise UserError(
+                        f"{origin}, line {number:,}: it has over {LONGEST_LINE:,} characters, which is the limit. "
+                        "Shorten or remove it."
+                    )
+        block = _single_spaced(block) if header.separator == SPACES else block
+        block, empty = filler.subn("\n", "\n" + block.removesuffix("\n"))
+        line += (count := block.count("\n"))
+        yield f"{block[1:]}\n", count - empty
+        block = ""
+
+
+def _count(rows: DuckDBPyRelation) -> int:
+    with suppress(duckdb.InvalidInputException):
+        return rows.aggregate("count(*)").fetchall()[0][0]
+    return -1
+
+
+def _require_no_rows_lost(copy: Path, origin: str, header: Header, count: int, escape: str | None) -> None:
+    """A quote that is never closed, as in "12 inch, runs on to the next one, and makes one cell of all between."""
+    separator, records, broken, swallowed = header.separator, 0, 0, list[tuple[int, int, int]]()
+    with copy.open(encoding="utf-8") as file:
+        mark = separator.replace("::", "\x1f")
+        lines = (own.replace(separator, mark) for own in file)
+        reader, first = csv.reader(lines, delimiter=mark, escapechar=escape, skipinitialspace=mark != SPACES), 1
+        for cells in reader:
+            if reader.line_num > first:
+                inner = list(filter(None, mark.join(cells).split("\n")))
+                are_rows = len(inner) > 1 and {own.count(mark) for own in inner} == {len(header.cells) - 1}
+                broken, swallowed = broken + 1, swallowed + [(len(inner), first, reader.line_num)] * are_rows
+            records, first = records + bool(cells), reader.line_num + 1
+    if swallowed and (2 * len(swallowed) > broken or max(swallowed)[0] >= SWALLOWED_ROWS):
+        rows, start, end = max(swallowed)
+        raise UserError(
+            f"{origin}, line {start:,}: a quote opens there and runs on to line {end:,}, which would make one row "
+            f'of {rows:,}.\nClose it or remove it. Inside a quoted cell, a quote is written "".'
+        )
+    if count < records:
+        raise UserError(f"{origin}: only {count:,} of its {records:,} rows can be read. Look for an open quote.")

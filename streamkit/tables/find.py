@@ -12,7 +12,10 @@ from streamkit.tables.splits import SPLIT_NAMES
 
 PARQUET, JSON, PICKLE = (".parquet", ".pq"), (".json", ".jsonl", ".ndjson"), (".pkl", ".pickle")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-KINDS = (".csv", ".tsv", *PARQUET, *JSON, *PICKLE)
+WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls"
+# A folder's tables are those of the first of these that it has. Beside CSV files, the others only describe them.
+KINDS = (".csv", ".tsv", *PARQUET, *JSON, *PICKLE), WORKBOOKS, (".txt", ".dat", ".data")
+OWN_FOLDERS = re.compile(r"(^|/)(\d{8}-\d{6}_[^/]*_(fit|update|validate|test|sweep)(-\d+)?|runs/reproduce)/")
 
 
 def kind_of(path: Path) -> str:
@@ -24,19 +27,27 @@ def stem_of(path: Path) -> str:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """At any depth, without hidden files and what Spark leaves under names that start with `_`."""
+    """At any depth, without hidden files, what Spark and Excel leave beside their own, and this program's outputs."""
     names = map(Path, glob.glob("**", root_dir=folder, recursive=True))
-    return [folder / name for name in names if "/_" not in f"/{name.as_posix()}" and (folder / name).is_file()]
+    files = (folder / name for name in names if "/_" not in f"/{name.as_posix()}" and not _is_litter(name, folder))
+    return list(filter(Path.is_file, files))
+
+
+def _is_litter(name: Path, folder: Path) -> bool:
+    is_graph = kind_of(name) == ".csv" and (folder / name).with_suffix(".graphml").exists()
+    return is_graph or name.name.startswith("~$") or bool(OWN_FOLDERS.search(name.as_posix()))
 
 
 def find_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        files = [file for file in visible_files(path) if kind_of(file) in KINDS]
-        fault = "holds no CSV, TSV, Parquet, JSON or pickle file"
+        visible = [file for file in visible_files(path) if not file.name.lower().startswith(("readme", "licen"))]
+        files = next(filter(None, ([file for file in visible if kind_of(file) in own] for own in KINDS)), [])
+        fault = "holds no CSV, text, Excel, Parquet, JSON or pickle file"
     else:
         files = [Path(name) for name in glob.glob(str(path), recursive=True) if os.path.isfile(name)]
+        files = [file for file in files if not _is_litter(file, Path())] or files
         fault = "matches no file" if glob.has_magic(str(path)) else "does not exist"
     if not files:
         raise UserError(f"{path} {fault}. Give the path of a table, or of a folder of them.")
@@ -77,7 +88,7 @@ def split_in_name(name: str) -> str | None:
 
 
 def columns_in_names(files: Sequence[Path]) -> list[dict[str, str]]:
-    """For each file, the cells that its path gives: folders called `column=value`, and the split where any names one.
+    """For each file, the cells that its path gives: its `file`, folders called `column=value`, and any split.
 
     The split of a file that names none is its name, for the message that refuses it.
     """
@@ -85,7 +96,8 @@ def columns_in_names(files: Sequence[Path]) -> list[dict[str, str]]:
     names = [file.relative_to(root).as_posix() for file in files]
     splits = [split_in_name(name) for name in names]
     return [
-        ({"split": split or name} if any(splits) else {})
+        {"file": (Path(name).parent / stem_of(file)).as_posix()}
+        | ({"split": split or name} if any(splits) else {})
         | {unquote(key): unquote(cell).replace(HIVE_NULL, "") for key, cell in re.findall("([^/=]+)=([^/]*)/", name)}
-        for name, split in zip(names, splits, strict=True)
+        for file, name, split in zip(files, names, splits, strict=True)
     ]

@@ -1,5 +1,6 @@
 """A column of text as numbers, dates or categories."""
 
+import re
 import time
 import uuid
 from contextlib import suppress
@@ -8,19 +9,20 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.numbers import POINT_THOUSANDS, number_reading
-from streamkit.tables.read import MISSING, NO_LABEL, TextTable, first_row, quoted
+from streamkit.tables.database import first_row
+from streamkit.tables.layout import NO_LABEL, NO_NUMBER
+from streamkit.tables.names import quoted
+from streamkit.tables.numbers import POINT_THOUSANDS, SIGNS, number_reading
+from streamkit.tables.read import TextTable
 from streamkit.tables.times import DAYS, SECONDS_A_DAY, parse_times
 
 Kind = Literal["number", "date", "category"]
-NO_NUMBER = f"{MISSING}, 'NaN', 'nan', 'NaT'"
-NUMBER = r"[-+−]?([\d., ]*\d[.]?([eE][-+]?\d+)?|(?i)inf(inity)?)"
+NUMBER = rf"[-+−]?[{SIGNS}]?[-+−]?([\d., ]*\d[.]?([eE][-+]?\d+)?|(?i)inf(inity)?) ?[{SIGNS}]?"
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DAY = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?[- ]?{MONTH}[- ]?\d{{2,4}}"
 DATE = rf"(?i)({DAY}|{MONTH} \d\d?,? \d{{4}})([ T,].*)?"
 # The kind is judged by so many of the first cells that are filled.
 SAMPLE = 10_000
-UNGROUP = "Save the numbers without thousands marks."
 
 
 class Typed(NamedTuple):
@@ -52,17 +54,20 @@ def typed(
         return Typed(kind, moments_in(db, table, column, DAYS, time_format))
     filled = f"(SELECT {text}, rowid AS place FROM {table} AS rows WHERE {text} NOT IN ({NO_NUMBER})) AS rows"
     where = f"{table.origin}: column {column!r}"
-    number = number_reading(db, filled, text, where, UNGROUP)
+    number = number_reading(db, table, column, filled, text)
     unread = f"SELECT count(*), min(place), arg_min({text}, place) FROM {filled} WHERE isfinite({number}) IS NOT true"
     count, first, cell = first_row(db, unread)
     if count:
-        file, row = table.place(first)
         raise UserError(
-            f"{file}: column {column!r}, data row {row}: {cell[:60]!r} is not a number"
-            f"{f' ({count:,} such rows)' if count > 1 else ''}.\nCorrect it or leave the cell empty{fix}."
+            f"{table.place(first, column)}: {cell[:60]!r} is not a number"
+            f"{f' ({count:,} such rows)' if count > 1 else ''}.\nCorrect it, or name it in --data.missing{fix}."
         )
-    if grouped := _may_be_thousands(db, filled, text):
-        raise UserError(f"{where}: the point in {grouped!r} could mark thousands or decimals.\n{UNGROUP}")
+    is_clear = column in table.numbers or table.spelling(column)
+    if not is_clear and (grouped := _may_be_thousands(db, filled, text)):
+        raise UserError(
+            f"{where}: the point in {grouped!r} could mark thousands or decimals.\n"
+            f"Give --data.spellings '{{{column}: thousands point}}', or save the numbers without thousands marks."
+        )
     return Typed(kind, f"if(isfinite({number}), {number}, NULL)")
 
 
@@ -78,7 +83,9 @@ def moments_in(db: DuckDBPyConnection, table: TextTable, column: str, unit: str,
     try:
         timed, found = read or parse_times(db, table, column, None)
     except UserError as error:
-        raise UserError(f"{str(error).splitlines()[0]}\nWrite the column's dates as in 2024-01-31.") from error
+        # A time format is for the events' times.
+        fault = re.split(r"\nCorrect it|. --data.time_format", str(error))[0]
+        raise UserError(f"{fault}\nWrite the column's dates as in 2024-01-31.") from error
     if found != unit:
         held, needed = ("plain numbers", "dates") if unit == DAYS else ("dates", "numbers, as the events' times are")
         raise UserError(f"{table.origin}: column {column!r} holds {held}. It needs {needed}.")

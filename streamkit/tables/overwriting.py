@@ -10,7 +10,8 @@ from pathlib import Path
 from fsspec.utils import glob_translate
 
 from streamkit.errors import UserError
-from streamkit.tables.read import database, has_columns
+from streamkit.tables.database import database
+from streamkit.tables.read import has_columns
 
 
 def require_apart(output: Path, sources: Iterable[str | Path | None]) -> None:

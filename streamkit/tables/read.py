@@ -2,29 +2,30 @@
 
 import re
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import duckdb
-import pandas as pd
 from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.errors import UserError
-from streamkit.storage.files import scratch_folder
-from streamkit.tables.delimited import column_key
+from streamkit.tables.database import first_row
 from streamkit.tables.find import PICKLE, columns_in_names, common_path, kind_of
-from streamkit.tables.formats import FRAME, Frame, header_of, opened
+from streamkit.tables.formats import header_of, opened, sheets_of
+from streamkit.tables.frames import FRAME, Frame
 from streamkit.tables.ids import ENDING, WHOLE_AS_FLOAT
+from streamkit.tables.layout import Layout
+from streamkit.tables.names import column_key, quoted
 
 ONE_A_ROW = "Give each value a row of its own: in pandas, `explode` the column, and write JSON with orient='records'."
-# What exports write in an empty cell, as SQL.
-MISSING = r"'NULL', 'null', 'None', 'NA', 'N/A', 'n/a', '#N/A', '<NA>', '\N'"
-# The same, in a column of names: NA, N/A and None may be real ones.
-NO_LABEL = r"'NULL', 'null', 'NaN', 'nan', '#N/A', '<NA>', '\N'"
 LISTS, OBJECTS = ("list", "array"), ("struct", "map")
+NUMBER_TYPES = "double", "float", "decimal", "bigint", "integer"
+# Cells that give the row's file and sheet, where they are asked for and the table has none of its own.
+WHERE_FROM = "file", "sheet"
+NUMBER_OR_DATE = r"\s*[-+]?\d[-\d.,/:T ]*\s*"
+
+Source = Path | list[Path] | Frame
 
 
 @dataclass
@@ -33,11 +34,16 @@ class TextTable:
 
     origin: str
     """The file or folder, for messages."""
+    layout: Layout = field(default_factory=Layout)
     name: str = field(default_factory=lambda: f"table_{uuid.uuid4().hex}")
     header: list[str] = field(default_factory=list)
-    """All the columns of its last file."""
+    """All the columns of its files."""
     first_rows: dict[str, int] = field(default_factory=dict)
     """The rowid at which each file starts."""
+    numbers: set[str] = field(default_factory=set)
+    """The columns that came as numbers, whose point can only be a decimal one."""
+    skipped: int = 0
+    """Lines above the header."""
 
     def __str__(self) -> str:
         return self.name
@@ -45,43 +51,54 @@ class TextTable:
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
 
-    def one_of(self, *columns: str) -> str:
+    def one_of(self, *columns: str, fix: str = "Give the file with its own header.") -> str:
         """The first of these names, which layouts have used for one column, that the file has."""
         if found := next(filter(self.has, columns), None):
             return found
-        raise _no_column(self.origin, columns, self.header, "Give the file with its own header.")
+        raise _no_column(self.origin, columns, self.header, fix)
 
-    def place(self, rowid: int) -> tuple[str, int]:
-        """The row's file, and its number there."""
-        file, first = next((part for part in reversed(self.first_rows.items()) if part[1] <= rowid), (self.origin, 0))
-        return file, rowid - first + 1
+    def place(self, rowid: int, column: str) -> str:
+        """For a message."""
+        file, row = file_and_row(self.first_rows, self.origin, rowid)
+        return f"{file}: column {column!r}, data row {row}"
+
+    def spelling(self, column: str) -> str:
+        return self.layout.spellings.get(column_key(column), "")
+
+    def settle(self, column: str, spelling: str) -> None:
+        self.layout.spellings[column_key(column)] = spelling
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"lines above the table, taken for its title: {self.skipped:,}"] * bool(self.skipped)
 
 
-@contextmanager
-def database(**config: str) -> Iterator[DuckDBPyConnection]:
-    """A scratch database that never reaches the network and leaves no file behind."""
-    settings: dict[str, Any] = {"autoinstall_known_extensions": False, **config}
-    with scratch_folder() as spill, duckdb.connect(config={"temp_directory": str(spill), **settings}) as db:
-        db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        yield db
+class Part(NamedTuple):
+    origin: str
+    source: Path | Frame
+    sheet: str
+    constants: dict[str, str]
+    """The cells that its path gives."""
 
 
-def first_row(db: DuckDBPyConnection, query: str) -> tuple[Any, ...]:
-    """The query's first row, or () where it has none."""
-    return next(iter(db.sql(query).limit(1).fetchall()), ())
+def file_and_row(first_rows: dict[str, int], origin: str, rowid: int) -> tuple[str, int]:
+    file, first = next((part for part in reversed(first_rows.items()) if part[1] <= rowid), (origin, 0))
+    return file, rowid - first + 1
 
 
 def read_table(
     db: DuckDBPyConnection,
-    source: Path | list[Path] | Frame,
+    source: Source,
     required: Sequence[str],
     optional: Sequence[str] = (),
     lists: Sequence[str] = (),
     ids: Sequence[str] = (),
     fix: str = "",
     keeps_blank: bool = False,
+    layout: Layout | None = None,
+    measured: Collection[str] = (),
 ) -> TextTable:
-    """Load the named columns of a data frame, or of one or more CSV, Parquet or JSON files.
+    """Load the named columns of a data frame, or of one or more files.
 
     Names match in any letter case, and `outer.inner` is a field of an object. Cells are trimmed text, or NULL where
     empty; so is all of a missing optional column. Rows keep their order, without the blank ones.
@@ -91,25 +108,32 @@ def read_table(
         ids: the columns that must match between files, where pandas may have saved one's 7 as 7.0.
         fix: what the message for a missing column asks for.
         keeps_blank: keep the rows whose required cells are all empty.
+        measured: the columns in which any number of `layout.missing` is a gap.
     """
-    table, parts = _parts(source)
     names = list({column_key(name): name for name in reversed([*required, *optional])}.values())[::-1]
     required, optional = ([name for name in names if (name in required) == own] for own in (True, False))
+    table, rows = TextTable(origin_of(source), layout or Layout()), 0
     db.execute(f"CREATE TABLE {table} ({', '.join(f'{quoted(name)} VARCHAR' for name in names)})")
-    for origin, part, constants in parts:
-        table.first_rows[origin] = first_row(db, f"SELECT count(*) FROM {table}")[0]
-        with opened(db, part, names) as (relation, header):
-            columns = _columns(relation, header, constants)
-            table.header = [name for name, _, _ in columns]
-            cells = dict.fromkeys(names, "NULL")
-            for name, position in column_positions(origin, table.header, required, optional, fix).items():
+    for origin, part, sheet, constants in _parts(source, names, table.layout):
+        table.first_rows[origin] = rows
+        with opened(db, part, sheet, names, table.layout) as found:
+            columns = _columns(found.rows, found.header, constants)
+            header, cells = [name for name, _, _ in columns], dict.fromkeys(names, "NULL")
+            for name, position in column_positions(origin, header, required, optional, fix).items():
                 _, cell, kind = columns[position]
                 if kind in OBJECTS or (kind in LISTS and name not in lists):
-                    fields = [other for other in table.header if other.startswith(f"{table.header[position]}.")]
+                    fields = [other for other in header if other.startswith(f"{header[position]}.")]
                     advice = f"Name a field, as in {fields[0]}. " if fields and name in lists else ""
                     raise UserError(f"{origin}: column {name!r} holds lists or objects. {advice}{ONE_A_ROW}")
-                cells[name] = tidied(f"to_json({cell}::VARCHAR[])::VARCHAR" if kind in LISTS else f"{cell}::VARCHAR")
-            relation.select(", ".join(cells.values())).insert_into(table.name)
+                text = f"to_json({cell}::VARCHAR[])::VARCHAR" if kind in LISTS else f"{cell}::VARCHAR"
+                cells[name] = text if kind in NUMBER_TYPES else tidied(text)
+                table.numbers |= {name} if kind in NUMBER_TYPES or sheet else set()
+            texts = found.rows.select(", ".join(f"{cell} AS cell{n}" for n, cell in enumerate(cells.values())))
+            kept = (table.layout.emptied(f"cell{n}", name in measured) for n, name in enumerate(names))
+            texts.select(", ".join(kept)).insert_into(table.name)
+            rows = first_row(db, f"SELECT count(*) FROM {table}")[0]
+            found.check(rows - table.first_rows[origin])
+        table.header, table.skipped = list(dict.fromkeys(table.header + header)), table.skipped + found.skipped
         for column in map(quoted, ids):
             own = f"rowid >= {table.first_rows[origin]} AND {column} NOT NULL"
             if not first_row(db, f"FROM {table} WHERE {own} AND NOT {column} SIMILAR TO '{WHOLE_AS_FLOAT.pattern}'"):
@@ -119,33 +143,42 @@ def read_table(
     return table
 
 
-def has_columns(db: DuckDBPyConnection, path: Path, columns: Sequence[str]) -> bool:
+def headers_of(db: DuckDBPyConnection, source: Source, wanted: Sequence[str], layout: Layout) -> list[str]:
+    """All the columns of its files."""
+    files = _filled(source) if isinstance(source, list) else [source]
+    return list({column_key(own): own for file in files for own in header_of(db, file, wanted, layout)}.values())
+
+
+def has_columns(db: DuckDBPyConnection, path: Path, columns: Sequence[str], layout: Layout | None = None) -> bool:
     """Whether the file is a table whose header names them all."""
-    header = [] if kind_of(path) in PICKLE else header_of(db, path, columns)
+    header = [] if kind_of(path) in PICKLE else header_of(db, path, columns, layout or Layout())
     return set(map(column_key, columns)) <= set(map(column_key, header))
 
 
-def read_untouched(db: DuckDBPyConnection, path: Path, required: Sequence[str]) -> tuple[str, list[str]]:
-    """A new table of every column as the file has it, and the header. Its rowids are those of `read_table`."""
-    table = TextTable(str(path)).name
-    with opened(db, path, required) as (relation, header):
-        column_positions(path, header, required, ())
-        # pandas saves an unnamed index as such a column.
-        kept = {n: name for n, name in enumerate(header, 1) if not name.startswith("__index_level_")}
-        relation.select(", ".join(f"#{n} AS column{n}" for n in kept)).create(table)
-    return table, list(kept.values())
+def read_untouched(
+    db: DuckDBPyConnection, source: list[Path], required: Sequence[str], optional: Sequence[str], layout: Layout
+) -> tuple[str, list[str]]:
+    """A query for every column as the files have it, and the header. Its rows are those of `read_table`."""
+    tables, numbers, shown = [], dict[tuple[str, int], int](), dict[int, str]()
+    for origin, part, sheet, constants in _parts(source, [*required, *optional], layout):
+        with opened(db, part, sheet, [*required, *optional], layout) as found:
+            header = found.header + [own for own in constants if column_key(own) not in map(column_key, found.header)]
+            column_positions(origin, header, required, ())
+            cells, keys = [], list(map(column_key, header))
+            # pandas saves an unnamed index as such a column.
+            for n, name in ((n, name) for n, name in enumerate(header) if not name.startswith("__index_level_")):
+                shown.setdefault(number := numbers.setdefault((keys[n], keys[:n].count(keys[n])), len(numbers)), name)
+                cell = f"#{n + 1}" if n < len(found.header) else ConstantExpression(constants[name])
+                cells.append(f"{cell} AS column{number}")
+            found.rows.select(", ".join(cells)).create(table := TextTable(origin).name)
+        tables.append(f"FROM {table}")
+    return " UNION ALL BY NAME ".join(tables), list(shown.values())
 
 
-def column_names(given: str | Sequence[str]) -> list[str]:
-    """A list of columns as it is typed: [a, b] or a,b."""
-    if not isinstance(given, str):
-        return list(given)
-    inside = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", given)
-    return [name for cell in re.findall(r"""'[^']*'|"[^"]*"|[^,\s][^,]*""", inside) if (name := cell.strip(" '\""))]
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def origin_of(source: Source) -> str:
+    if isinstance(source, list):
+        return str(common_path(_filled(source)))
+    return str(source) if isinstance(source, Path) else FRAME
 
 
 def column_positions(
@@ -153,6 +186,13 @@ def column_positions(
 ) -> dict[str, int]:
     keys = [column_key(name) for name in header]
     if missing := [name for name in required if column_key(name) not in keys]:
+        are_data = any(re.fullmatch(NUMBER_OR_DATE, name) for name in header) and path != FRAME
+        if are_data and {*map(column_key, required)}.isdisjoint({*keys} - {*WHERE_FROM}):
+            raise UserError(
+                f"{path} has no header: no line names {' or '.join(map(repr, missing[:5]))}, and the rows are like "
+                f"{', '.join(name[:40] for name in header[:12])}.\nName its {len(header)} columns, as in "
+                f"--data.columns '[{', '.join(required[:5])}, ...]'. If it has a header: {fix or 'give those names.'}"
+            )
         raise _no_column(path, missing, header, fix or f"Name the columns {', '.join(required)} in the header.")
     for name in (*required, *optional):
         if keys.count(column_key(name)) > 1:
@@ -168,13 +208,23 @@ def tidied(text: str) -> str:
     return f"CASE WHEN {tidy} THEN {text} ELSE {trimmed} END"
 
 
-def _parts(source: Path | list[Path] | Frame) -> tuple[TextTable, list[tuple[str, Path | Frame, dict[str, str]]]]:
-    """A table to fill, and for each file its name, itself, and the cells that its path gives."""
-    if not isinstance(source, list):
-        origin = str(source) if isinstance(source, Path) else FRAME
-        return TextTable(origin), [(origin, source, {})]
-    files = [file for file in source if file.stat().st_size] or source
-    return TextTable(str(common_path(files))), list(zip(map(str, files), files, columns_in_names(files), strict=True))
+def _filled(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.stat().st_size] or files
+
+
+def _parts(source: Source, wanted: Sequence[str], layout: Layout) -> Iterator[Part]:
+    if not isinstance(source, list | Path):
+        yield Part(FRAME, source, "", {})
+        return
+    files, unasked = (
+        _filled(source) if isinstance(source, list) else [source],
+        {*WHERE_FROM} - {*map(column_key, wanted)},
+    )
+    for file, constants in zip(files, columns_in_names(files), strict=True):
+        for sheet in sheets_of(file, wanted, layout):
+            own = constants | ({"sheet": sheet} if sheet else {})
+            origin = f"{file}, sheet {sheet!r}" if sheet else str(file)
+            yield Part(origin, file, sheet, {name: cell for name, cell in own.items() if name not in unasked})
 
 
 def _columns(relation: DuckDBPyRelation, header: list[str], constants: dict[str, str]) -> list[tuple[str, str, str]]:
@@ -194,9 +244,3 @@ def _columns(relation: DuckDBPyRelation, header: list[str], constants: dict[str,
 def _no_column(path: Path | str, missing: Sequence[str], header: list[str], fix: str) -> UserError:
     found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
     return UserError(f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n{fix}")
-
-
-def create_cells(db: DuckDBPyConnection, cells: pd.Series) -> TextTable:
-    """A table of one column of text, with a row for each cell, empty or not."""
-    db.from_df(cells.astype("string[pyarrow]").str.strip().replace("", None).to_frame(str(cells.name))).create("cells")
-    return TextTable(FRAME, "cells")

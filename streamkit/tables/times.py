@@ -13,31 +13,30 @@ from duckdb import DuckDBPyConnection
 
 from streamkit.arrays import Floats
 from streamkit.errors import UserError
-from streamkit.tables.formats import TICKS_A_DAY
+from streamkit.tables.database import database, first_row
+from streamkit.tables.dates import ORDERS, any_dates, uniform_dates
+from streamkit.tables.frames import TICKS_A_DAY
+from streamkit.tables.layout import NO_NUMBER, Layout
+from streamkit.tables.names import quoted
 from streamkit.tables.numbers import number_reading
-from streamkit.tables.read import MISSING, TextTable, create_cells, database, first_row, quoted
+from streamkit.tables.read import TextTable, read_table
+from streamkit.tables.zones import with_offsets
 
 DAYS, AS_GIVEN = "days", "the table's own unit"
 SECONDS_A_DAY = TICKS_A_DAY["s"]
 # Numbers whose median falls in these days, 1973 to 2286, in any of the usual ticks are Unix time.
 UNIX_DAYS = 1157, 115_740
 
-# What follows the hour. Without it, a year of times has few enough spellings to try every format on each.
-MINUTES = r":[0-5]\d(?::[0-5]\d(?:[.]\d+)?)?"
-PARTS = r"(?i)^(.*?)(?:[ T,]+(\d\d?:\d\d[\d:.]*(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?)?$"
 PLAIN_MOMENT = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d([.]\d{1,6})?)?)?"
-CLOCKS = ["%H:%M", "%I:%M %p", "%I:%M%p"]
 COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-YEAR_LAST = r"[0-3]?\d[0-3]\d(19|20)\d\d"
-YEARS = ("%y", "%Y")
-PLAIN_DATES = (
-    *(f"%d.%m.{year}" for year in YEARS),
-    *(f"%d{gap}{month}{gap}{year}" for gap in (" ", "-", "") for month in ("%b", "%B") for year in YEARS),
-    *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
-)
-YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m")
-DAY_FIRST = tuple(f"%d{gap}%m{gap}{year}" for gap in "/-" for year in YEARS)
-MONTH_FIRST = tuple(f"%m{gap}%d{gap}{year}" for gap in "/-" for year in YEARS)
+MONTHS = r"(19|20)\d\d(0[1-9]|1[0-2])([.]0)?"
+# Taken as numbers, these would jump at a month's or a year's end. With each, its patterns and the fewest that tell.
+MAYBE_DATES = {
+    r"[0-3]?\d[0-3]\d(19|20)\d\d": ("'%d%m%Y' or '%m%d%Y', with eight digits in each cell", 1),
+    r"\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])": ("'%y%m%d'", 5),
+    r"(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])": ("'%G%V' for a year and its week", 3),
+    r"(19|20)\d\d([0-2]\d\d|3[0-6]\d)": ("'%Y%j' for a year and its day", 3),
+}
 
 
 def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_format: str | None) -> tuple[str, str]:
@@ -46,36 +45,39 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
     Args:
         time_format: a `strptime` pattern, or "number" for numbers to be taken as they are. None detects.
     """
-    where, text = f"{table.origin}: column {column!r}", f"cells.{quoted(column)}"
-    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {quoted(column)} NOT IN ({MISSING})) AS cells"
+    text = f"cells.{quoted(column)}"
+    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {quoted(column)} NOT IN ({NO_NUMBER})) AS cells"
     numbers = f"SELECT 2 * count({_as_number(text)}) >= count(*) FROM (FROM {cells} LIMIT 1000) AS cells"
-    joined, unit = "", DAYS
+    joined, unit, reader = "", DAYS, (db, table, column, cells, text)
     if time_format or first_row(db, numbers)[0]:
-        value, unit = _given_reading(db, text, time_format) if time_format else _number_reading(db, cells, text, where)
+        value, unit = _given_reading(*reader, time_format) if time_format else _number_reading(*reader)
         spellings = f"(SELECT {value} AS value, 1 AS rows, source_row AS first FROM {cells})"
         _require_read(db, table, column, spellings, time_format)
-    elif not (value := _uniform_dates(db, cells, text)):
-        spellings = _date_spellings(db, cells, text, where)
+    elif seconds := uniform_dates(*reader):
+        value = f"{seconds} / {SECONDS_A_DAY}"
+    else:
+        seconds, joined, spellings = any_dates(*reader)
         _require_read(db, table, column, spellings, time_format)
-        minutes = f"coalesce(epoch(try_cast('0' || regexp_extract({text}, '{MINUTES}') AS TIME)), 0)"
-        value = f"(hours.value + {minutes}) / {SECONDS_A_DAY}"
-        joined = f"LEFT JOIN {spellings} AS hours ON {_hour_of(text)} = hours.text"
+        value = f"{seconds} / {SECONDS_A_DAY}"
     columns = f"cells.* REPLACE ({value} AS {quoted(column)}), cells.rowid AS source_row"
     return f"(SELECT {columns} FROM {table} AS cells {joined})", unit
 
 
-def read_times(cells: pd.Series, time_format: str | None) -> tuple[Floats, str]:
+def read_times(cells: pd.Series, time_format: str | None, layout: Layout | None = None) -> tuple[Floats, str]:
     """As `parse_times` gives them, with NaN for an empty cell."""
     if cells.dtype.kind in "mM":
         kind = pyarrow.timestamp("us") if cells.dtype.kind == "M" else pyarrow.duration("us")
         ticks = pyarrow.array(cells).cast(kind, safe=False).cast(pyarrow.int64()).to_numpy(zero_copy_only=False)
         return ticks / 1e6 / SECONDS_A_DAY, DAYS
-    if time_format == "number" and pd.api.types.is_numeric_dtype(cells):
+    if time_format == "number" and pd.api.types.is_numeric_dtype(cells) and not (layout and layout.codes(False)):
         times = cells.to_numpy(float, na_value=np.nan)
         if not np.isinf(times).any():
             return times, AS_GIVEN
     with database() as db:
-        timed, unit = parse_times(db, create_cells(db, cells), str(cells.name), time_format)
+        table = read_table(
+            db, cells.to_frame().reset_index(drop=True), [str(cells.name)], keeps_blank=True, layout=layout
+        )
+        timed, unit = parse_times(db, table, str(cells.name), time_format)
         times = db.sql(f"SELECT {quoted(str(cells.name))} FROM {timed} ORDER BY source_row").df().iloc[:, 0]
     return times.to_numpy(float), unit
 
@@ -113,12 +115,14 @@ def _require_read(
     count, first = first_row(db, unread)
     if count:
         (cell,) = first_row(db, f"SELECT {quoted(column)} FROM {table} WHERE rowid = {first}")
-        file, row = table.place(first)
         expected = f"spelled {time_format!r}" if time_format else "in a column of all numbers or all dates"
+        if not time_format and table.spelling(column) in ORDERS:
+            expected = f"with the {table.spelling(column)}, as in the other rows or in training"
         raise UserError(
-            f"{file}: column {column!r}, data row {row}: cannot read {cell[:60]!r} as a time {expected}"
+            f"{table.place(first, column)}: cannot read {cell[:60]!r} as a time {expected}"
             f"{f' ({count:,} such rows)' if count > 1 else ''}.\n"
-            "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'."
+            "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'. A word for an unknown time "
+            "goes in --data.missing."
         )
 
 
@@ -126,9 +130,15 @@ def _as_number(text: str) -> str:
     return f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
 
 
-def _given_reading(db: DuckDBPyConnection, text: str, time_format: str) -> tuple[str, str]:
+def _given_reading(
+    db: DuckDBPyConnection, table: TextTable, column: str, cells: str, text: str, time_format: str
+) -> tuple[str, str]:
     if time_format == "number":
-        return _as_number(text), AS_GIVEN
+        is_grouped = table.spelling(column).startswith("thousands")
+        return number_reading(db, table, column, cells, text) if is_grouped else _as_number(text), AS_GIVEN
+    if "%Z" in time_format:
+        text = with_offsets(db, table, cells, text, f"{table.origin}: column {column!r}")
+        time_format = re.sub(" ?%Z", "%z", time_format)
     pattern = duckdb.ConstantExpression(time_format)
     try:
         first_row(db, f"SELECT try_strptime('', {pattern})")
@@ -137,10 +147,9 @@ def _given_reading(db: DuckDBPyConnection, text: str, time_format: str) -> tuple
     return _in_days(f"try_strptime({text}, {pattern})"), DAYS
 
 
-def _number_reading(db: DuckDBPyConnection, cells: str, text: str, where: str) -> tuple[str, str]:
+def _number_reading(db: DuckDBPyConnection, table: TextTable, column: str, cells: str, text: str) -> tuple[str, str]:
     """An expression for the times, and their unit."""
-    fix = "Save the times without thousands marks, or give --data.time_format number for a decimal comma."
-    number = number_reading(db, cells, text, where, fix)
+    number, where = number_reading(db, table, column, cells, text), f"{table.origin}: column {column!r}"
     (median,) = first_row(db, f"SELECT quantile_disc({number}, 0.5) FROM {cells}")
     digits = f"{median or 0:.0f}"
     if digits.startswith(("19", "20")) and (pattern := COMPACT_DATES.get(len(digits))):
@@ -153,7 +162,12 @@ def _number_reading(db: DuckDBPyConnection, cells: str, text: str, where: str) -
         if UNIX_DAYS[0] <= (median or 0) / ticks < UNIX_DAYS[1]:
             _require_one_tick(db, cells, text, f"{number} / {ticks}", where)
             return f"{number} / {ticks}", DAYS
-    _require_no_year_last(db, cells, text, where)
+    if 6 <= len(digits) <= 8 and table.spelling(column) != "number":
+        if _all_are(db, cells, text, MONTHS):
+            return _in_days(f"try_strptime({text}[:6], '%Y%m')"), DAYS
+        _require_no_dates(db, cells, text, where)
+    if median is not None and not table.spelling(column):
+        table.settle(column, "number")
     return number, AS_GIVEN
 
 
@@ -166,77 +180,18 @@ def _require_one_tick(db: DuckDBPyConnection, cells: str, text: str, days: str, 
         )
 
 
-def _require_no_year_last(db: DuckDBPyConnection, cells: str, text: str, where: str) -> None:
-    """Taken as numbers, dates such as 31012024 would fall out of order."""
-    if not first_row(db, f"SELECT 1 FROM {cells} WHERE NOT {text} SIMILAR TO '{YEAR_LAST}'") and (
-        found := first_row(db, f"SELECT {text} FROM {cells}")
-    ):
-        raise UserError(
-            f"{where}: {found[0]!r} could be a date or a number.\n"
-            "Give --data.time_format '%d%m%Y' or '%m%d%Y', with eight digits in each cell, or number."
-        )
+def _require_no_dates(db: DuckDBPyConnection, cells: str, text: str, where: str) -> None:
+    for shape, (patterns, fewest) in MAYBE_DATES.items():
+        if _all_are(db, cells, text, shape):
+            example, count = first_row(db, f"SELECT min({text}), count(DISTINCT {text}) FROM {cells}")
+            if count >= fewest:
+                raise UserError(
+                    f"{where}: {example!r} could be a date or a number.\nGive --data.time_format {patterns}, or number."
+                )
 
 
-def _uniform_dates(db: DuckDBPyConnection, cells: str, text: str) -> str:
-    """An expression for the days where one format alone reads every row, which is several times quicker; or ""."""
-    dates = [date for date in (*PLAIN_DATES, *DAY_FIRST, *MONTH_FIRST) if "%Y" in date]
-    patterns = [date + clock for date in dates for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M:%S %p")]
-    readings = [f"try_cast({text} AS TIMESTAMPTZ)", *(f"try_strptime({text}, '{pattern}')" for pattern in patterns)]
-    # Given a chance, DuckDB reads a year of two digits as one of the first century.
-    checks = [f"coalesce(epoch({reading}) BETWEEN -3e10 AND 3e11, false)" for reading in readings]
-    first = first_row(db, f"SELECT {', '.join(checks)} FROM (FROM {cells} LIMIT 1) AS cells")
-    fitting = [
-        reading
-        for reading, check, fits in zip(readings, checks, first, strict=True)
-        if fits and not first_row(db, f"SELECT 1 FROM {cells} WHERE NOT {check}")
-    ]
-    return _in_days(fitting[0]) if len(fitting) == 1 else ""
-
-
-def _date_spellings(db: DuckDBPyConnection, cells: str, text: str, where: str) -> str:
-    """A query for each hour's `text`, its `value` in Unix seconds, how many `rows` have it, and the `first` of them."""
-    dates = TextTable(where).name
-    spellings = f"SELECT {_hour_of(text)} AS text, count(*) AS rows, min(source_row) AS first FROM {cells} GROUP BY 1"
-    db.execute(f"CREATE TABLE {dates} AS {_read_dates(spellings)}")
-    unclear, told, order = first_row(
-        db,
-        f"""SELECT min(first) FILTER (day_first != month_first), bool_or((day_first IS NULL) != (month_first IS NULL)),
-            if(sum(rows * (month_first NOT NULL)::INT) > sum(rows * (day_first NOT NULL)::INT), 'month', 'day')
-        FROM {dates}""",
-    )
-    if unclear is not None and not told:
-        (cell,) = first_row(db, f"SELECT {text} FROM {cells} WHERE source_row = {unclear}")
-        raise UserError(
-            f"{where}: {cell!r} could be day first or month first, and no row tells which.\n"
-            "Give the spelling, as in --data.time_format '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
-        )
-    return f"(SELECT text, {order}_first AS value, rows, first FROM {dates})"
-
-
-def _hour_of(text: str) -> str:
-    return f"regexp_replace({text}, '{MINUTES}', ':00')"
-
-
-def _read_dates(spellings: str) -> str:
-    """The query with the columns `day_first` and `month_first`: its text's Unix seconds by either convention."""
-
-    def seconds(numeric_dates: tuple[str, ...]) -> str:
-        # DuckDB would take the 01 of 01/02/24 for a year, so a year comes first only where it has four digits.
-        day = f"""CASE WHEN year_first THEN try_strptime(part.day, {list(YEAR_FIRST)})
-            ELSE try_strptime(part.day, {list(numeric_dates + PLAIN_DATES)}) END"""
-        clock = f"CASE part.clock WHEN '' THEN 0 ELSE epoch(try_strptime(part.clock, {CLOCKS})::TIME) END"
-        zone = """CASE part.sign WHEN '' THEN 0
-            ELSE (part.sign || '60')::INT * (60 * ('0' || part.hours)::INT + ('0' || part.minutes)::INT) END"""
-        return f"coalesce(iso, epoch({day}) + {clock} - {zone})"
-
-    return rf"""
-        WITH parts AS (
-            SELECT *, regexp_matches(text, '^\d{{4}}') AS year_first,
-                CASE WHEN year_first THEN epoch(try_cast(text AS TIMESTAMPTZ)) END AS iso,
-                CASE WHEN iso IS NULL
-                    THEN regexp_extract(text, '{PARTS}', ['day', 'clock', 'sign', 'hours', 'minutes']) END AS part
-            FROM ({spellings}))
-        SELECT text, rows, first, {seconds(DAY_FIRST)} AS day_first, {seconds(MONTH_FIRST)} AS month_first FROM parts"""
+def _all_are(db: DuckDBPyConnection, cells: str, text: str, shape: str) -> bool:
+    return not first_row(db, f"SELECT 1 FROM {cells} WHERE NOT {text} SIMILAR TO '{shape}'")
 
 
 def _in_days(timestamp: str) -> str:

@@ -12,8 +12,11 @@ from typing import Any
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
+from streamkit.tables.database import first_row
 from streamkit.tables.kinds import kind_in, typed
-from streamkit.tables.read import MISSING, NO_LABEL, TextTable, first_row, quoted, tidied
+from streamkit.tables.layout import MISSING, NO_LABEL
+from streamkit.tables.names import quoted
+from streamkit.tables.read import TextTable, tidied
 from streamkit.tables.times import DAYS, read_time
 
 Comparison = tuple[ast.expr, type, ast.expr]

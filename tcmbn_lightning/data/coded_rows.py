@@ -10,7 +10,7 @@ from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.console import counted
 from streamkit.errors import UserError
-from streamkit.tables.read import MISSING, NO_LABEL
+from streamkit.tables.layout import MISSING, NO_LABEL
 from streamkit.tables.splits import SPLIT_NAMES, has_splits
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 

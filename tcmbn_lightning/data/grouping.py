@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from streamkit.arrays import Flags, Floats, Indices, offsets_of
 from streamkit.errors import UserError
+from streamkit.tables.database import database
 from streamkit.tables.ids import id_key
-from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.coded_rows import BATCH_ROWS, CodedRows

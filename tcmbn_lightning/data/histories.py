@@ -52,7 +52,8 @@ def to_predict_from(
     origin, unit, tick = log.provenance.origin, trained.time_unit, trained.clock.tick if trained.clock else 0
     if log.schema.time_unit != unit:
         kinds = ["plain numbers" if own.time_unit == AS_GIVEN else "dates" for own in (log.schema, trained)]
-        raise UserError(f"The times in {origin} are {kinds[0]}, but the model was trained on {kinds[1]}.")
+        fix = "\nIf they are written as numbers, give --data.time_format number." * (unit == AS_GIVEN)
+        raise UserError(f"The times in {origin} are {kinds[0]}, but the model was trained on {kinds[1]}.{fix}")
     moment, notes, cautions = read_as_of("as_of", as_of, unit, reading), list[str](), [*log.provenance.gaps]
     if moment is None and (clock := trained.clock):
         log = without_strays(log)

@@ -7,9 +7,10 @@ import numpy as np
 
 from streamkit.storage.cache import CacheEntry, program_files
 from streamkit.storage.files import absolute
+from streamkit.tables.database import database
 from streamkit.tables.find import common_path, find_files
+from streamkit.tables.layout import Layout
 from streamkit.tables.moments import LATEST_MOMENTS
-from streamkit.tables.read import database
 from tcmbn_lightning.data.coded_rows import code_rows
 from tcmbn_lightning.data.grouping import DATABASE
 from tcmbn_lightning.data.log import EventLog, to_log
@@ -45,6 +46,7 @@ def load_log(reading: Reading, source: Source | None, cache: bool, to_predict: b
 
 
 def read_log(files: list[Path], reading: Reading, source: Source | None, to_predict: bool) -> EventLog:
+    reading = replace(reading, layout=Layout.of(reading.layout.settings()))
     with database(**DATABASE) as db:
         table, unrounded = read_rows(db, files, reading, source), None
         if reading.resolution is not None:
@@ -53,5 +55,6 @@ def read_log(files: list[Path], reading: Reading, source: Source | None, to_pred
                 unrounded = np.asarray(times.order("time DESC").limit(LATEST_MOMENTS).fetchnumpy()["time"])
             table = rounded(table, reading.resolution)
         coded = code_rows(db, table, with_splits=reading.reads_splits)
+    table.provenance.spellings = reading.layout.spellings
     log = to_log(coded, table, reading.targets)
     return log if to_predict else to_learn_from(log, reading, unrounded)

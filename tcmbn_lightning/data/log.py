@@ -10,7 +10,7 @@ import pandas as pd
 
 from streamkit.arrays import Indices
 from streamkit.errors import UserError
-from streamkit.tables.ids import id_key
+from streamkit.tables.ids import id_key, look_alikes
 from tcmbn_lightning.data.coded_rows import CodedRows
 from tcmbn_lightning.data.events import Events
 from tcmbn_lightning.data.facts import Side
@@ -122,6 +122,9 @@ def to_log(coded: CodedRows, table: PlainTable, targets: list[str] | None) -> Ev
             "labels",
             table,
         )
+    if alike := look_alikes(coded.labels):
+        more = f", as do {len(alike) - 1:,} other groups" * (len(alike) > 1)
+        table.provenance.notes.append(f"{', '.join(map(repr, alike[0][:4]))} look alike but are different labels{more}")
     schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
     counts = np.bincount(events.label_ids, minlength=len(coded.labels))
     return EventLog(events, schema, counts, table.provenance, of_labels=table.of_labels, targets=targets or [])

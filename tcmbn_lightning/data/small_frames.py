@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from streamkit.arrays import Floats
-from streamkit.tables.formats import FRAME
-from streamkit.tables.read import MISSING, NO_LABEL
+from streamkit.tables.frames import FRAME
+from streamkit.tables.layout import MISSING, NO_LABEL
 from streamkit.tables.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.data.grouping import grouped
 from tcmbn_lightning.data.log import EventLog
@@ -27,6 +27,7 @@ def small_log(frame: Any, reading: Reading, trained: Schema) -> EventLog | None:
     """None where the frame or the settings need any more than this does, which leaves it to the usual reader."""
     names = reading.entity, reading.time, *(reading.labels or ["label"])
     is_plain = not (trained.inputs or reading.event_columns or reading.tables or reading.time_format or reading.targets)
+    is_plain = is_plain and isinstance(reading.time, str) and not reading.layout.missing
     if not (is_plain and len(names) == 3 and isinstance(frame, pd.DataFrame) and 0 < len(frame) <= MOST_ROWS):
         return None
     if reading.resolution not in ROUNDINGS or not (frame.columns.is_unique and all(name in frame for name in names)):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
+from streamkit.tables.database import database
 from streamkit.tables.ids import id_key
 from streamkit.tables.moments import edge, read_span, shown_moment
-from streamkit.tables.read import database
 from streamkit.tables.splits import Split
 from streamkit.tables.times import DAYS
 from tcmbn_lightning.data.coded_rows import NO_SPLIT

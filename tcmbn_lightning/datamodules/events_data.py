@@ -17,10 +17,10 @@ from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamData
 from streamkit.storage.checkpoints import global_seed
 from streamkit.storage.files import absolute, data_folder
-from streamkit.tables.delimited import column_key
-from streamkit.tables.formats import Frame
+from streamkit.tables.frames import Frame
+from streamkit.tables.layout import Layout
 from streamkit.tables.moments import plain_span, read_span, shown_span
-from streamkit.tables.read import column_names
+from streamkit.tables.names import column_key, column_names, one_or_list
 from streamkit.tables.splits import Split
 from streamkit.tables.times import shown_times
 from tcmbn_lightning.data.dataset import Dataset, require_horizon_of, too_short, with_common_labels, with_labels_of
@@ -50,10 +50,10 @@ class EventsData(StreamData):
     """Event sequences from a table of who, when and what, or from a researcher's train, dev and test files.
 
     Args:
-        path: A table (CSV, TSV, Parquet or JSON Lines), a folder or glob of them, or a named data set's raw files.
+        path: A table (CSV, Excel, Parquet or JSON Lines), a folder or glob of them, or a named data set's raw files.
             From Python, also a pandas or polars frame.
         entity: The column that says whose event a row is.
-        time: The column of dates or numbers.
+        time: The column of dates or numbers, or several as in [date, clock].
         labels: The column of labels, or several as in [action, coin]. Left open, it is `label`.
         label_separator: What stands between several labels in one cell, or 'none': for all label columns, or by
             column. Needed only where that is unclear.
@@ -85,6 +85,11 @@ class EventsData(StreamData):
         kinds: Where a feature is not what it looks like, as in {store: category}. Or number, or date.
         screen_features: false keeps the features that show no link with what comes.
         attributes: false leaves out the amounts, features and ends that a named data set or MEDS brings.
+        missing: Further spellings of an empty cell, as in [-200, unavailable].
+        columns: The columns' names, for a file without a header.
+        sheet: A workbook's sheet, or several as in [2023, 2024]. Left open, the one with the columns.
+        encoding: Of a text file, such as cp1252. Left open, UTF-8.
+        spellings: Where a column is unclear, as in {date: day first, price: decimal comma, BST: UTC+1}.
         cache: Keep what was read from large files in the user's cache folder.
     """
 
@@ -98,7 +103,7 @@ class EventsData(StreamData):
         split_seed: int = 0,
         time_format: str | None = None,
         entity: str = "entity",
-        time: str = "time",
+        time: str | list[str] = "time",
         labels: str | list[str] | None = None,
         label_separator: str | dict[str, str] | None = None,
         resolution: float | str | None = None,
@@ -124,6 +129,11 @@ class EventsData(StreamData):
         kinds: dict[str, str] | None = None,
         screen_features: bool = True,
         attributes: bool = True,
+        missing: str | float | list[str | float] | None = None,
+        columns: str | list[str] | None = None,
+        sheet: str | int | list[str | int] | None = None,
+        encoding: str | None = None,
+        spellings: dict[str, str] | None = None,
     ) -> None:
         super().__init__()
         require(batch_size is None or batch_size >= 1, "--data.batch_size", batch_size, "at least 1")
@@ -143,9 +153,13 @@ class EventsData(StreamData):
         self.hparams.update(split_by=split_by and column_key(split_by), labels=column_names(labels or []) or None)
         for name in ("features", "targets", "entity_features", "label_features"):
             self.hparams[name] = self.hparams[name] if self.hparams[name] is None else column_names(self.hparams[name])
+        layout = Layout.of(self.hparams)
+        self.hparams.update(layout.settings(), time=one_or_list(time))
+        require(bool(self.hparams["time"]), "--data.time", time, "a column")
         frames = self._take_tables(path=path, entity_table=entity_table, label_table=label_table)
         settings: dict[str, Any] = {name: self.hparams.get(name) for name in signature(Reading).parameters}
-        self.reading = Reading(**settings | {"frame": frames.pop("path", None)} | frames).checked()
+        settings |= {"frame": frames.pop("path", None), "layout": layout}
+        self.reading = Reading(**settings | frames).checked()
         self.window, self.threads = window, torch.get_num_threads()
         self._served: Dataset | None = None
         self._batches: dict[tuple[Split, Reach], Batches] = {}
@@ -285,9 +299,14 @@ class EventsData(StreamData):
         return f"{self.events.fingerprint()} {self.schema}"
 
     def settled(self) -> dict[str, Any]:
-        separator = self.log.provenance.setting("label_separator", self.reading.label_separator)
+        provenance, separator = self.log.provenance, self.reading.label_separator
+        separator = (
+            separator
+            if isinstance(separator, str)
+            else provenance.defaults.get("label_separator", {}) | (separator or {})
+        )
         kinds = (self.reading.kinds or {}) | self.log.provenance.kinds
-        return {"label_separator": separator, "kinds": kinds or None}
+        return {"label_separator": separator or None, "kinds": kinds or None, "spellings": provenance.spellings or None}
 
     def paths(self, checkpoint: dict[str, Any]) -> list[str | Path | None]:
         both = self.hparams, checkpoint["settings"]["data"]["init_args"]

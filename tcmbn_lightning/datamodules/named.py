@@ -4,7 +4,7 @@ import os
 from typing import Any, Literal
 
 from streamkit.errors import require
-from streamkit.tables.formats import Frame
+from streamkit.tables.frames import Frame
 from tcmbn_lightning.datamodules.events_data import EventsData
 from tcmbn_lightning.sources import defi, dunnhumby, mimic, synthea, synthetic
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from streamkit.arrays import Flags
 from streamkit.errors import require
-from streamkit.tables.formats import Frame
+from streamkit.tables.frames import Frame
+from streamkit.tables.layout import Layout
 from tcmbn_lightning.graphs.label_graph import MOST_LABELS, LabelGraph, Moments, Scale, Sparsity
 from tcmbn_lightning.nn.em import fit_mixture
 from tcmbn_lightning.nn.mixture import BernoulliMixture
@@ -26,17 +27,24 @@ def binary_graph(
     scale: Scale | None = None,
     components: int | None = None,
     seed: int = 0,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    columns: str | list[str] | None = None,
 ) -> LabelGraph:
     """Fit a mixture of Bernoullis to the rows, and give its covariance to LSSA.
 
     Args:
         table: a file, frame or array with a column for each label: 0 and 1, ±1, true and false, or yes and no.
+            A text file may instead list a basket on each line.
         gamma, edges, scale: see `Sparsity`. By default no edge is weaker than the sampling error.
         components: of the mixture; by default 64.
+        encoding, sheet, columns: of a file, as for `fit`.
     """
     sparsity = Sparsity(gamma, edges, scale)
     require(components is None or components >= 2, "components", components, "at least 2")
-    labels, rows = read_binary(table, MOST_LABELS)
+    labels, rows = read_binary(
+        table, MOST_LABELS, Layout.of({"encoding": encoding, "sheet": sheet, "columns": columns})
+    )
     moments = mixture_moments(labels, rows, components or COMPONENTS, seed)
     # A correlation's standard error is 1 / √rows, and more labels bring larger errors among them.
     return sparsity.graph(TITLE, moments, noise=math.sqrt(math.log(len(labels)) / len(rows)))

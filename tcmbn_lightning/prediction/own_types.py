@@ -1,17 +1,16 @@
 """Ids and labels are read as text. They go back to a frame in the types that it gave them, so that they merge."""
 
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from streamkit.tables.delimited import column_key
-from streamkit.tables.formats import Frame
+from streamkit.tables.database import database
+from streamkit.tables.frames import Frame, frame_columns, pandas_columns
 from streamkit.tables.ids import id_key
-from streamkit.tables.read import database, read_table
+from streamkit.tables.names import column_key
+from streamkit.tables.read import read_table
 
 
 def in_own_type(texts: pd.Series, frame: Frame, column: str, may_be_lists: bool) -> pd.Series:
@@ -61,11 +60,8 @@ def _values(names: list[str], cells: pd.Series) -> pd.Series | None:
 
 def _cells(frame: Frame, column: str) -> pd.Series:
     if isinstance(frame, pd.DataFrame):
-        levels = ((name, frame.index.get_level_values(name).to_series()) for name in frame.index.names if name)
-        found = (cells for name, cells in chain(frame.items(), levels) if column_key(str(name)) == column_key(column))
+        found = (cells for name, cells in pandas_columns(frame) if column_key(name) == column_key(column))
     else:
-        table = pa.table(frame)
-        names = (name for name in table.column_names if column_key(name) == column_key(column))
-        found = (table[name].drop_null().to_pandas() for name in names)
+        found = (own.drop_null().to_pandas() for _, own in frame_columns(frame, [column]) if own is not None)
     # A field of an object, as in item.code, is no column.
     return next(found, pd.Series(dtype="string")).dropna()

@@ -20,7 +20,7 @@ from streamkit.console import counted
 from streamkit.errors import UserError, require
 from streamkit.storage.archives import write_archive
 from streamkit.storage.checkpoints import defined_class
-from streamkit.tables.formats import Frame
+from streamkit.tables.frames import Frame
 from streamkit.tables.write import without_dictionaries
 from streamkit.threads import one_thread
 from tcmbn_lightning.data.histories import Histories, to_predict_from

@@ -6,10 +6,11 @@ from pathlib import Path
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.delimited import column_key
-from streamkit.tables.formats import Frame
-from streamkit.tables.read import NO_LABEL, quoted, read_table
-from streamkit.tables.times import parse_times
+from streamkit.tables.frames import Frame
+from streamkit.tables.layout import NO_LABEL
+from streamkit.tables.names import column_key, listed, quoted
+from streamkit.tables.read import read_table
+from streamkit.tables.time_parts import parse_time, time_name
 from tcmbn_lightning.sources.attributes import RowColumns
 from tcmbn_lightning.sources.label_lists import read_lists
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
@@ -21,7 +22,7 @@ NAME_THE_COLUMNS = "Name the table's own columns with --data.entity COL --data.t
 @dataclass(frozen=True)
 class EventColumns:
     entity: str
-    time: str
+    time: list[str]
     labels: list[str]
     split: str | None
     """A column that must be there. Without one, a column called `split` is read if there is one."""
@@ -35,7 +36,7 @@ class EventColumns:
 
     @property
     def required(self) -> list[str]:
-        return [self.entity, self.time, *self.labels, *filter(None, [self.split])]
+        return [self.entity, *self.time, *self.labels, *filter(None, [self.split])]
 
     @property
     def optional(self) -> list[str]:
@@ -48,15 +49,17 @@ def read_any_table(
     db: DuckDBPyConnection, source: list[Path] | Frame, provenance: Provenance, reading: Reading, fix: str
 ) -> PlainTable:
     """One label column gives its values as names. Several give a group each, and names of the form COLUMN=VALUE."""
-    columns = EventColumns(reading.entity, reading.time, reading.labels or ["label"], reading.split_column)
+    columns = EventColumns(reading.entity, listed(reading.time), reading.labels or ["label"], reading.split_column)
     separator = reading.label_separator
     ids = [columns.entity, *columns.labels] if isinstance(source, list) and len(source) > 1 else []
     fix += "\n--data.split_by takes entity, time, test or a column." if columns.split else ""
     required, name = [*columns.required, *reading.event_columns], filter(None, [reading.label_name])
-    table = read_table(db, source, required, [*columns.optional, *name], columns.labels, ids, fix)
+    optional, layout = [*columns.optional, *name], reading.layout
+    table = read_table(db, source, required, optional, columns.labels, ids, fix, True, layout, reading.measured)
+    provenance.notes += table.notes
     further = RowColumns(db, table, reading, provenance)
-    timed, unit = parse_times(db, table, columns.time, reading.time_format)
-    roles = {"entity": columns.entity, "time": columns.time, "split": columns.split}
+    timed, unit = parse_time(db, table, columns.time, reading.time_format)
+    roles = {"entity": columns.entity, "time": time_name(columns.time), "split": columns.split}
     roles |= {name: name for name in columns.optional}
     cells = {role: f"rows.{quoted(name)}" for role, name in roles.items() if name} | further.cells
     joins, groups = "", dict[str, str]()

@@ -9,12 +9,13 @@ import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError, require
-from streamkit.tables.delimited import column_key
+from streamkit.tables.database import first_row
 from streamkit.tables.find import find_files
-from streamkit.tables.formats import FRAME, Frame
+from streamkit.tables.frames import FRAME, Frame
 from streamkit.tables.ids import plain_id
 from streamkit.tables.kinds import Kind, Typed, moments_in, typed
-from streamkit.tables.read import TextTable, first_row, quoted, read_table
+from streamkit.tables.names import column_key, quoted
+from streamkit.tables.read import TextTable, read_table
 from streamkit.tables.times import DAYS, read_time
 from streamkit.tables.where import Where
 from tcmbn_lightning.sources.plain_table import Attributes, PlainTable, Provenance
@@ -104,7 +105,7 @@ def read_entities(
 ) -> Attributes:
     """`ids` are the names that the entity's column may have."""
     names, until = reading.entity_features or [], reading.until
-    table, key = _keyed(db, source, "entity_table", ids, [*names, *filter(None, [until])], [])
+    table, key = _keyed(db, source, "entity_table", ids, [*names, *filter(None, [until])], [], reading)
     features = _features(db, table, "entity", names, reading, events.provenance)
     cells = [key, *(own.cell for own in features.values())]
     cells += [moments_in(db, table, until, events.time_unit, reading.time_format)] if until else []
@@ -119,7 +120,7 @@ def _read_labels(
     in_events = events.of_labels.special if events.of_labels else None
     needed = [*names, *filter(None, [name if in_events is None else None])]
     table, key = _keyed(
-        db, source, "label_table", ["label", *columns, *events.groups.values()], needed, [name or "label"]
+        db, source, "label_table", ["label", *columns, *events.groups.values()], needed, [name or "label"], reading
     )
     features = _features(db, table, "label", names, reading, events.provenance)
     cells = [key, *(own.cell for own in features.values())]
@@ -143,11 +144,21 @@ def _keyed(
     ids: Sequence[str],
     required: list[str],
     optional: list[str],
+    reading: Reading,
 ) -> tuple[TextTable, str]:
     """The table, and its column of ids as SQL."""
     fix = f"It needs the column {ids[0]!r}, and all that are named as features, as the end or as the name."
     try:
-        table = read_table(db, source, required, [*ids, *optional], fix=fix, keeps_blank=True)
+        table = read_table(
+            db,
+            source,
+            required,
+            [*ids, *optional],
+            fix=fix,
+            keeps_blank=True,
+            layout=reading.layout.beside,
+            measured=reading.measured,
+        )
     except UserError as error:
         raise UserError(str(error).replace(FRAME, setting)) from error
     table.origin = setting if table.origin == FRAME else table.origin

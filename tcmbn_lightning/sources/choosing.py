@@ -6,10 +6,10 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError, require
-from streamkit.tables.delimited import column_key
 from streamkit.tables.find import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
-from streamkit.tables.formats import FRAME
-from streamkit.tables.read import TextTable, quoted
+from streamkit.tables.frames import FRAME
+from streamkit.tables.names import column_key, quoted
+from streamkit.tables.read import TextTable
 from streamkit.tables.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.sources.any_table import NAME_THE_COLUMNS, read_any_table
 from tcmbn_lightning.sources.attributes import filter_rows, with_tables

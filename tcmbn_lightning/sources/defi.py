@@ -8,8 +8,11 @@ from typing import NamedTuple
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
+from streamkit.tables.database import first_row
 from streamkit.tables.find import common_path, stem_of
-from streamkit.tables.read import MISSING, first_row, has_columns, quoted, read_table
+from streamkit.tables.layout import MISSING
+from streamkit.tables.names import quoted
+from streamkit.tables.read import has_columns, read_table
 from streamkit.tables.times import DAYS, parse_times
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
 from tcmbn_lightning.sources.simulator import Shape
@@ -46,7 +49,7 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
             raise UserError(f"{common_path(log)} is half of the Aave log, which has {BY_ACTION}/ and {BY_COIN}/.")
         layouts, parts = ["aave-v2"], [_log_file(db, reading, file) for file in log]
     else:
-        layouts = list(takewhile(bool, (_layout(db, file) for file in files)))
+        layouts = list(takewhile(bool, (_layout(db, file, reading) for file in files)))
         if len(layouts) < len(files):
             return None
         parts = [_export(db, reading, file, EXPORTS[layout]) for file, layout in zip(files, layouts, strict=True)]
@@ -76,23 +79,25 @@ def _log_file(db: DuckDBPyConnection, reading: Reading, path: Path) -> str:
     named, by_coin = stem_of(path).removesuffix("_update"), path.parent.name.lower() == BY_COIN.lower()
     column = "type" if by_coin else "collateralReserve" if named.lower() == "liquidationcall" else "reserve"
     action, coin = (column, ConstantExpression(named)) if by_coin else (ConstantExpression(named), column)
-    table = read_table(db, path, ["id", "user", "timestamp", column], amounts := EXPORTS["rpi"].amount)
+    table = read_table(
+        db, path, ["id", "user", "timestamp", column], amounts := EXPORTS["rpi"].amount, layout=reading.layout
+    )
     timed, _ = parse_times(db, table, "timestamp", reading.time_format)
     cells = f'"user" AS entity, {action} AS action, {coin} AS coin, {_first_filled(amounts)} AS amount'
     return f"SELECT id, {by_coin} AS by_coin, timestamp AS time, {cells} FROM {timed}"
 
 
 def _export(db: DuckDBPyConnection, reading: Reading, path: Path, export: Export) -> str:
-    table = read_table(db, path, ["timestamp"], list(chain(*export)))
+    table = read_table(db, path, ["timestamp"], list(chain(*export)), layout=reading.layout)
     table.one_of(*export.coin)
     timed, _ = parse_times(db, table, "timestamp", reading.time_format)
     cells = ", ".join(f"{_first_filled(columns)} AS {cell}" for cell, columns in export._asdict().items())
     return f"SELECT NULL AS id, false AS by_coin, timestamp AS time, {cells} FROM {timed}"
 
 
-def _layout(db: DuckDBPyConnection, path: Path) -> str:
+def _layout(db: DuckDBPyConnection, path: Path, reading: Reading) -> str:
     for name, export in EXPORTS.items():
-        if has_columns(db, path, ["timestamp", export.entity[-1], *export.action]):
+        if has_columns(db, path, ["timestamp", export.entity[-1], *export.action], reading.layout):
             return name
     return ""
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.delimited import column_key
+from streamkit.tables.database import first_row
 from streamkit.tables.find import common_path, files_called, needed_file, one_file
-from streamkit.tables.read import first_row, has_columns, quoted, read_table
+from streamkit.tables.names import column_key, quoted
+from streamkit.tables.read import has_columns, read_table
 from streamkit.tables.times import parse_times
 from tcmbn_lightning.sources.attributes import RowColumns, read_entities
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
@@ -31,11 +32,13 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     paths = needed_file(files, "transaction_data.csv", *TRANSACTIONS), needed_file(files, "product.csv", *PRODUCTS)
     columns, ids = reading.labels or ["department"], ["product_id"]
     reading = _with_products(db, reading, *paths)
-    of_lines = [name for name in reading.event_columns if has_columns(db, paths[0], [name])]
+    of_lines = [name for name in reading.event_columns if has_columns(db, paths[0], [name], reading.layout)]
     of_products = [name for name in reading.event_columns if name not in of_lines]
     fix = "Give its columns as --data.labels. The other settings may also name those of the transactions."
-    products = read_table(db, paths[1], ids + columns + of_products, ids=ids, fix=fix)
-    lines = read_table(db, paths[0], ids + of_lines, [*HOUSEHOLDS, "day", "transaction_timestamp"], ids=ids)
+    products = read_table(db, paths[1], ids + columns + of_products, ids=ids, fix=fix, layout=reading.layout)
+    lines = read_table(
+        db, paths[0], ids + of_lines, [*HOUSEHOLDS, "day", "transaction_timestamp"], ids=ids, layout=reading.layout
+    )
     household, time = lines.one_of(*HOUSEHOLDS), lines.one_of("day", "transaction_timestamp")
     provenance = Provenance(f"dunnhumby-{'two' if time == 'day' else 'one'}-year", str(common_path(paths)))
     listed = f"SELECT count(*), countif(product_id IN (SELECT product_id FROM {products})) FROM {lines}"
@@ -61,17 +64,17 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     provenance.defaults["entity_ids"] = HOUSEHOLDS
     table = further.added_to(PlainTable(query, unit, provenance, groups), timed, time, cells.get("label"))
     if (file := one_file(files, ".*demographic.*")) and reading.entity_table is None:
-        own = [name for name in DEMOGRAPHICS if has_columns(db, file, [name])]
+        own = [name for name in DEMOGRAPHICS if has_columns(db, file, [name], reading.layout)]
         if (reading := reading.with_own(dict.fromkeys(own, "category"), entity_features=own)).entity_features:
             table.of_entities = read_entities(db, file, HOUSEHOLDS, reading, table)
     return table
 
 
 def _with_products(db: DuckDBPyConnection, reading: Reading, lines: Path, products: Path) -> Reading:
-    reading = reading.with_own(amount="quantity" * has_columns(db, lines, ["quantity"]))
+    reading = reading.with_own(amount="quantity" * has_columns(db, lines, ["quantity"], reading.layout))
     if len(reading.labels or []) != 1 or reading.label_table is not None:
         return reading
-    levels = [name for level in LEVELS for name in level if has_columns(db, products, [name])]
+    levels = [name for level in LEVELS for name in level if has_columns(db, products, [name], reading.layout)]
     if (label := column_key(named_columns(vars(reading))[2])) == "product_id":
         return reading.with_own(label_features=levels, label_name=next((n for n in levels if n in LEVELS[2]), None))
     return reading.with_own(label_features=levels[: levels.index(label)]) if label in levels[:3] else reading

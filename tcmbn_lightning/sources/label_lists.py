@@ -3,10 +3,14 @@
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
-from streamkit.tables.read import NO_LABEL, TextTable, first_row, quoted, tidied
+from streamkit.tables.database import first_row
+from streamkit.tables.layout import NO_LABEL
+from streamkit.tables.names import quoted
+from streamkit.tables.numbers import COMMA_THOUSANDS
+from streamkit.tables.read import TextTable, tidied
 from tcmbn_lightning.sources.plain_table import Provenance
 
-WHOLE, SEPARATORS = "none", "|;,"
+WHOLE, IN_BRACKETS, SEPARATORS = "none", "brackets", "|;,"
 BRACKETS = r"(?s)\[.*\]|\{.*\}"
 BRACKETS_AND_QUOTES = r"""(?s)(?:[\[{(]|c[(])\s*[''"].*[\]})]"""
 NESTED = r"""^\[\s*[\[{]|^\{\s*[''"][^''"]*[''"]\s*:"""
@@ -22,7 +26,8 @@ def read_lists(
     """A table of each `cell` and its list of `names`, or None where the cells are labels.
 
     Args:
-        separator: what stands between labels, `WHOLE` for nothing, or None to see whether anything does.
+        separator: what stands between labels, `WHOLE` for nothing, `IN_BRACKETS` for nothing but the commas of a
+            list, or None to see whether anything does.
         prefix: what each name starts with.
         provenance: is told of a separator that was found.
     """
@@ -39,6 +44,8 @@ def read_lists(
         inside = rf"if(regexp_full_match(cell, '\[[\d\s.]*\]'), regexp_replace(cell, '\s', ',', 'g'), {bare})[2:-2]"
         items = f"[{UNQUOTED} FOR item IN regexp_extract_all({inside}, '{ITEM}')]"
         names = f"CASE WHEN {bracketed} OR {quotes} THEN {items} WHEN cell != 'set()' THEN [cell] END"
+    elif separator == IN_BRACKETS:
+        return None
     elif found := separator or _separator_in(db, cells, where):
         names = f"string_split(cell, {ConstantExpression(found)})"
         if not separator:
@@ -46,7 +53,9 @@ def read_lists(
             provenance.notes.append(f"{column!r} is split at {found!r}; --data.label_separator {WHOLE} keeps it whole")
     else:
         for mark in SEPARATORS:
-            if first_row(db, f"SELECT avg(contains(cell, '{mark}')::INT) > 0.5 FROM {cells}")[0]:
+            if share := first_row(db, f"SELECT avg(contains(cell, '{mark}')::INT) FROM {cells}")[0]:
+                provenance.defaults.setdefault("label_separator", {})[column] = IN_BRACKETS
+            if (share or 0) > 0.5:
                 provenance.notes.append(f"{column!r} is kept whole; --data.label_separator '{mark}' would split it")
         return None
     names = f"[{ConstantExpression(prefix)} || {tidied('name')} FOR name IN {names} IF name NOT IN ({NO_LABEL})]"
@@ -57,12 +66,15 @@ def read_lists(
 def _separator_in(db: DuckDBPyConnection, cells: str, where: str) -> str | None:
     """The parts of a name, as in `Food|Dairy`, keep their places. Most of a list's labels also come first somewhere."""
     for separator in SEPARATORS:
-        example, lengths = first_row(
+        example, lengths, are_numbers, has_zeros = first_row(
             db,
             f"""SELECT min(cell) FILTER (contains(cell, '{separator}')),
-                count(DISTINCT len(string_split(cell, '{separator}'))) FROM {cells}""",
+                count(DISTINCT len(string_split(cell, '{separator}'))),
+                bool_and(cell SIMILAR TO '{COMMA_THOUSANDS}') FILTER (contains(cell, '{separator}'))
+                    AND bool_or(cell SIMILAR TO '[0-9][0-9]?,.*' OR contains(cell, ',00')),
+                bool_or(contains(cell, ',0')) FROM {cells}""",
         )
-        if not example:
+        if not example or (are_numbers and has_zeros):
             continue
         (moving,) = first_row(
             db,
@@ -72,7 +84,7 @@ def _separator_in(db: DuckDBPyConnection, cells: str, where: str) -> str | None:
                     FROM (SELECT string_split(cell, '{separator}') AS parts FROM {cells}))
                 WHERE name != '' GROUP BY name)""",
         )
-        if moving and lengths == 1:
+        if moving and (lengths == 1 or are_numbers):
             raise UserError(
                 f"{where}: {example[:60]!r} could be one label or several.\n"
                 f"Give --data.label_separator '{separator}' to split the cells, or {WHOLE} to keep them whole."

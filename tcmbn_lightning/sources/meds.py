@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 from duckdb import ConstantExpression, DuckDBPyConnection
 
 from streamkit.errors import UserError
+from streamkit.tables.database import first_row
 from streamkit.tables.find import PARQUET, common_path, kind_of
-from streamkit.tables.formats import FRAME, Frame, read_text
+from streamkit.tables.formats import read_text
+from streamkit.tables.frames import FRAME, Frame, frame_header
 from streamkit.tables.kinds import Kind, typed
-from streamkit.tables.read import TextTable, first_row, has_columns, read_table
+from streamkit.tables.read import TextTable, has_columns, read_table
 from streamkit.tables.times import parse_times
 from tcmbn_lightning.sources.attributes import RowColumns
 from tcmbn_lightning.sources.plain_table import Attributes, PlainTable, Provenance
@@ -38,7 +39,13 @@ def read_meds(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> Pl
     provenance = Provenance(f"meds-{about.lower()}" if about else "meds", str(root or FRAME))
     # MIMIC shifts each patient's dates by a secret number of years.
     provenance.defaults = {"entity_ids": SUBJECTS} | ({"shared_clock": False} if "mimic" in about.lower() else {})
-    table = read_table(db, source, [subject, "time", "code", *reading.event_columns], ["numeric_value", *SUBJECTS])
+    table = read_table(
+        db,
+        source,
+        [subject, "time", "code", *reading.event_columns],
+        ["numeric_value", *SUBJECTS],
+        layout=reading.layout,
+    )
     if subject != SUBJECTS[0]:
         db.execute(f"UPDATE {table} SET subject_id = {subject}")
     db.execute(f"""CREATE TABLE facts AS SELECT subject_id, code, {FAMILY} AS family, time,
@@ -65,7 +72,7 @@ def read_meds(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> Pl
 def _has_columns(db: DuckDBPyConnection, source: list[Path] | Frame, columns: list[str]) -> bool:
     if isinstance(source, list):
         return bool(source) and has_columns(db, source[0], columns)
-    return set(columns) <= set(source.columns if isinstance(source, pd.DataFrame) else pa.table(source).column_names)
+    return set(columns) <= set(frame_header(source))
 
 
 def _about(path: Path | None) -> str:

@@ -5,8 +5,10 @@ from pathlib import Path
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from streamkit.tables.database import first_row
 from streamkit.tables.find import common_path, files_called, needed_file, one_file
-from streamkit.tables.read import MISSING, first_row, read_table
+from streamkit.tables.layout import MISSING
+from streamkit.tables.read import read_table
 from streamkit.tables.times import DAYS, parse_times
 from tcmbn_lightning.sources.attributes import read_entities
 from tcmbn_lightning.sources.icd import diagnosis_labels
@@ -22,9 +24,13 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     if not files_called(files, "admissions|diagnoses_icd"):
         return None
     paths = needed_file(files, "ADMISSIONS.csv"), needed_file(files, "DIAGNOSES_ICD.csv")
-    admissions = read_table(db, paths[0], ["subject_id", "hadm_id", "admittime"], ids=["hadm_id"])
+    admissions = read_table(
+        db, paths[0], ["subject_id", "hadm_id", "admittime"], ids=["hadm_id"], layout=reading.layout
+    )
     timed, _ = parse_times(db, admissions, "admittime", reading.time_format)
-    diagnoses = read_table(db, paths[1], ["hadm_id"], ["icd9_code", "icd_code", "icd_version"], ids=["hadm_id"])
+    diagnoses = read_table(
+        db, paths[1], ["hadm_id"], ["icd9_code", "icd_code", "icd_version"], ids=["hadm_id"], layout=reading.layout
+    )
     is_third = (code := diagnoses.one_of("icd9_code", "icd_code")) == "icd9_code"
     is_icd10 = "false" if is_third else f"coalesce(starts_with({diagnoses.one_of('icd_version')}, '10'), false)"
     db.execute(f"CREATE VIEW coded AS SELECT *, upper({code}) AS code, {is_icd10} AS is_icd10 FROM {diagnoses}")
@@ -62,7 +68,9 @@ def _patients(
     db: DuckDBPyConnection, admissions: Path, patients: Path | None, reading: Reading, events: PlainTable
 ) -> Attributes | None:
     """Without their own file, only deaths in hospital are known."""
-    rows = read_table(db, patients or admissions, ["subject_id"], ["deathtime", "anchor_year", "anchor_age"])
+    rows = read_table(
+        db, patients or admissions, ["subject_id"], ["deathtime", "anchor_year", "anchor_age"], layout=reading.layout
+    )
     if not patients:
         if not rows.has("deathtime") or reading.entity_features or reading.until:
             return None

@@ -25,6 +25,7 @@ class Provenance:
     """What the tables of entities and labels lack."""
     kinds: dict[str, Kind] = field(default_factory=dict)
     """Of the columns that were read as features, as in `entity.born`."""
+    spellings: dict[str, str] = field(default_factory=dict)
 
     def setting(self, name: str, given: Any) -> Any:
         return self.defaults.get(name) if given is None else given

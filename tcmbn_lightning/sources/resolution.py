@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from streamkit.errors import UserError, require
+from streamkit.tables.database import database, first_row
 from streamkit.tables.moments import UNITS
-from streamkit.tables.read import database, first_row
 from streamkit.tables.times import DAYS, SECONDS_A_DAY
 from tcmbn_lightning.sources.plain_table import PlainTable
 

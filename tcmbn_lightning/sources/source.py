@@ -10,9 +10,10 @@ from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError, require
 from streamkit.storage.files import data_folder
-from streamkit.tables.formats import Frame
+from streamkit.tables.frames import Frame
 from streamkit.tables.kinds import Kind
-from streamkit.tables.read import column_names
+from streamkit.tables.layout import Layout
+from streamkit.tables.names import column_names, listed
 from streamkit.tables.where import Where
 from tcmbn_lightning.sources.plain_table import PlainTable
 from tcmbn_lightning.sources.simulator import Shape
@@ -26,7 +27,7 @@ class Reading:
 
     path: str | None
     entity: str
-    time: str
+    time: str | list[str]
     labels: list[str] | None
     label_separator: str | dict[str, str] | None
     time_format: str | None
@@ -49,6 +50,7 @@ class Reading:
     targets: list[str] | None
     kinds: dict[str, str] | None
     attributes: bool
+    layout: Layout
     frame: Frame | None = field(default=None, repr=False)
     """In place of a path."""
 
@@ -70,6 +72,14 @@ class Reading:
         """With what a data set brings, for the settings that the user has left open."""
         own = {name: value for name, value in own.items() if self.attributes and getattr(self, name) is None}
         return replace(self, **own, kinds={**(kinds or {}), **(self.kinds or {})})
+
+    @property
+    def measured(self) -> list[str]:
+        return list(
+            filter(
+                None, [self.amount, *(self.features or []), *(self.entity_features or []), *(self.label_features or [])]
+            )
+        )
 
     @property
     def event_columns(self) -> list[str]:
@@ -127,6 +137,6 @@ class Source(NamedTuple):
 
 
 def named_columns(settings: Mapping[str, Any]) -> tuple[str, ...]:
-    """The entity's, the time's and the labels', by the settings of an `EventsData`. A checkpoint may lack some."""
+    """The entity's, the time's first and the labels', by an `EventsData`'s settings. A checkpoint may lack some."""
     labels = column_names(settings.get("labels") or "label")
-    return settings.get("entity", "entity"), settings.get("time", "time"), *labels
+    return settings.get("entity", "entity"), listed(settings.get("time", "time"))[0], *labels

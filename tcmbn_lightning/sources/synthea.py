@@ -4,8 +4,9 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
+from streamkit.tables.database import first_row
 from streamkit.tables.find import common_path, files_called, needed_file, one_file
-from streamkit.tables.read import first_row, has_columns, read_table
+from streamkit.tables.read import has_columns, read_table
 from streamkit.tables.times import DAYS, parse_times
 from tcmbn_lightning.sources.attributes import read_entities
 from tcmbn_lightning.sources.plain_table import PlainTable, Provenance
@@ -37,16 +38,20 @@ def read(db: DuckDBPyConnection, files: list[Path], reading: Reading) -> PlainTa
     provenance = Provenance(f"synthea-{patients}-patients", str(common_path(list(paths.values()))))
     provenance.notes.append("Synthea's patients are simulated.")
     provenance.defaults["entity_ids"], table = IDS, PlainTable(query, DAYS, provenance)
-    if (file := one_file(files, "patients")) and has_columns(db, file, PATIENTS[:1]):
-        found = [name for name in PATIENTS if has_columns(db, file, [name])]
-        reading = reading.with_own(entity_features=found, until="deathdate" * has_columns(db, file, ["deathdate"]))
+    if (file := one_file(files, "patients")) and has_columns(db, file, PATIENTS[:1], reading.layout):
+        found = [name for name in PATIENTS if has_columns(db, file, [name], reading.layout)]
+        reading = reading.with_own(
+            entity_features=found, until="deathdate" * has_columns(db, file, ["deathdate"], reading.layout)
+        )
         if reading.entity_features or reading.until:
             table.of_entities = read_entities(db, file, IDS, reading, table)
     return table
 
 
 def _records(db: DuckDBPyConnection, reading: Reading, path: Path, group: str, encounter: str) -> str:
-    table = read_table(db, path, ["patient", encounter, "code"], ["description", "start", "date"])
+    table = read_table(
+        db, path, ["patient", encounter, "code"], ["description", "start", "date"], layout=reading.layout
+    )
     timed, _ = parse_times(db, table, start := table.one_of("start", "date"), reading.time_format)
     cells = f"patient AS entity, {encounter} AS encounter, {start} AS start, code, description"
     return f"""SELECT {cells}, '{group}' AS "group" FROM {timed}"""

@@ -43,7 +43,7 @@ def sequence_files(files: Sequence[Path]) -> list[Path]:
     pickles = [file for file in files if kind_of(file) in PICKLE]
     texts = [file for file in files if kind_of(file) in JSON and file.stat().st_size]
     found = files_called(pickles, "|".join(SPLIT_NAMES))
-    found = found or [file for file in texts if SEQUENCES_IN_JSON.search(read_text(file, 2**16))]
+    found = found or [file for file in texts if SEQUENCES_IN_JSON.search(read_text(file, 2**16, "latin1"))]
     # Beside tables, a pickle of another name is more likely a model.
     return found or (pickles if len(pickles) == len(files) else [])
 

@@ -27,6 +27,20 @@ SAVED = {
     "blank rows": CLEAN.replace("\n7,2", "\n\n,,\n  \n7,2") + "\n\n",
     "decomposed accents and hard spaces": CLEAN.replace("é", "e\u0301").replace("tea", "tea\u00a0"),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "spaces between columns": " " + CLEAN.replace(",", "   ").replace("\n", " \n "),
+    "double colons": CLEAN.replace(",", "::"),
+    "long cells that are not used": "".join(
+        f"{line},{'x' * 200_000 * (n > 0) or 'note'}\n" for n, line in enumerate(CLEAN.splitlines())
+    ),
+    "line breaks in cells": "".join(
+        f'{line},"one, two\n\nthree"\n'.replace('label,"one, two\n\nthree"', "label,note")
+        for line in CLEAN.splitlines()
+    ),
+    "Spark's quotes": "".join(
+        f'{line},"a 12\\" pizza, 12\\""\n'.replace('label,"a 12\\" pizza, 12\\""', "label,note")
+        for line in CLEAN.splitlines()
+    ),
+    "a backslash before a closing quote": "".join(f'{line},"C:\\"\n' for line in CLEAN.splitlines()),
     "other columns": "".join(f"x,{line},\n" for line in CLEAN.splitlines()),
 }
 
@@ -137,13 +151,30 @@ def test_an_unreadable_time_is_named(times, named):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("cp1252"), "(?s)line 4: it is not UTF-8.*--data.encoding cp1252"),
+        (CLEAN.encode("utf-16"), "line 1: it is not UTF-8"),
+        ("Shop export\nMay\n\nentity,time,label\nc1,1,tea,extra\n", "(?s)Line: 5.*c1,1,tea,extra.*Columns: 3 Found: 4"),
+        (
+            CLEAN + '7,4,"12 inch\n' + "7,5,tea\n" * 1000 + '7,6,pizza 12"\n',
+            "line 6: a quote .* line 1,007, .* of 1,002",
+        ),
+        (CLEAN + "7,4," + "x" * 9_000_000, "line 6: it has over 8,388,608 characters"),
+        ("101\t10\t1600000101\n101\t11\t1600086501\n", "(?s)has no header.*its 3 columns, as in --data.columns"),
         ("Title\n\n" + CLEAN + "\n7,4,salt,pepper\n", "(?s)Line: 9.*7,4,salt,pepper"),
         (CLEAN + '7,4,"salt\n7,5,pepper\n', "cannot be read"),
         (CLEAN.replace("label", "label,Time"), "more than one column called 'time'"),
     ],
-    ids=["cp1252", "utf-16", "extra cell", "open quote", "column twice"],
+    ids=[
+        "cp1252",
+        "utf-16",
+        "first row",
+        "quote closed later",
+        "long row",
+        "no header",
+        "extra cell",
+        "open quote",
+        "column twice",
+    ],
 )
 def test_a_damaged_file_is_refused(text, message):
     with pytest.raises(UserError, match=message):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkit.errors import UserError
-from streamkit.tables.read import database, read_table
+from streamkit.tables.database import database
+from streamkit.tables.read import read_table
 from streamkit.tables.where import Where
 
 RNG = np.random.default_rng(0)
