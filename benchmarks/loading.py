@@ -10,14 +10,18 @@ import time
 from pathlib import Path
 
 from benchmarks.fits import print_header, print_row
-from benchmarks.logs import LOGS, write_log
+from benchmarks.logs import LOGS, TENSORS, write_log
 
 
 def load(name: str, path: Path) -> float:
+    from sftl_lightning import TensorData
     from tcmbn_lightning import DunnhumbyData, EventsData
 
-    started = time.perf_counter()
-    data = (DunnhumbyData if path.is_dir() else EventsData)(path, **LOGS[name][1])
+    started, kind = (
+        time.perf_counter(),
+        TensorData if name in TENSORS else DunnhumbyData if path.is_dir() else EventsData,
+    )
+    data = kind(path, **(LOGS | TENSORS)[name][1])
     data.setup("fit")
     next(iter(data.train_dataloader()))
     return time.perf_counter() - started
@@ -27,7 +31,14 @@ def load_with_pandas(name: str, path: Path) -> float:
     """Only the reading, numbering and sorting: it checks nothing, and is told the types."""
     import pandas as pd
 
-    started, labels = time.perf_counter(), LOGS[name][1].get("labels", ["DEPARTMENT"])
+    started, labels = time.perf_counter(), (LOGS | TENSORS)[name][1].get("labels", ["DEPARTMENT"])
+    if name in TENSORS:
+        rows, keys = pd.read_csv(path, engine="pyarrow"), ["time", *TENSORS[name][1].get("modes", [])]
+        rows = rows if "value" in rows else rows.melt(keys)
+        rows.apply(lambda own: pd.factorize(own)[0] if own.name not in ("time", "value") else own).sort_values(
+            list(rows)[:-1]
+        )
+        return time.perf_counter() - started
     if path.is_dir():
         rows = pd.read_csv(path / "transaction_data.csv", usecols=["household_key", "DAY", "PRODUCT_ID"])
         rows = rows.merge(pd.read_csv(path / "product.csv")).rename(
@@ -54,7 +65,7 @@ def measured(loader: str, name: str, path: Path, cache: str) -> tuple[float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[2_600_000, 26_000_000])
-    parser.add_argument("--logs", nargs="+", choices=LOGS, default=LOGS)
+    parser.add_argument("--logs", nargs="+", choices=LOGS | TENSORS, default=LOGS | TENSORS)
     parser.add_argument("--once", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.once:

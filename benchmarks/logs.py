@@ -1,4 +1,4 @@
-"""Simulated purchase logs of any size, in the shapes that are slowest to read."""
+"""Simulated purchase logs and readings of any size, in the shapes that are slowest to read."""
 
 from pathlib import Path
 
@@ -27,9 +27,31 @@ LOGS = {
     ),
 }
 
+# A logger's export of so many values: its variables, and the settings that read it.
+TENSORS = {
+    "readings.csv": (1, {"modes": ["site", "sensor"]}),
+    "wide.csv": (20, {"modes": ["site"], "value": "*"}),
+    "very_wide.csv": (1000, {"value": "*"}),
+}
+
+
+def write_readings(path: Path, values: int) -> Path:
+    """1,000 series, each minute."""
+    width = TENSORS[path.name][0]
+    keys = {1: "n % 50 AS site, 'v' || n // 50 % 20 AS sensor,", 20: "n % 50 AS site,"}.get(width, "")
+    cells = ", ".join(f"hash(n, {k}) % 10000 / 100 AS {f'v{k}' if width > 1 else 'value'}" for k in range(width))
+    time = f"TIMESTAMP '2023-01-01' + to_minutes(n // {1000 // width}) AS time"
+    with database() as db:
+        db.execute(
+            f"COPY (SELECT {keys} {time}, {cells} FROM range({values // width}) AS numbers(n)) TO ?", [str(path)]
+        )
+    return path
+
 
 def write_log(folder: Path, name: str, rows: int) -> Path:
     """Two years of rows in no order. Returns what to give as the data's path."""
+    if name in TENSORS:
+        return write_readings(folder / name, rows)
     path, seconds = folder / name, 711 * 86_400
     path.parent.mkdir(parents=True, exist_ok=True)
     lines = f"""

@@ -31,7 +31,7 @@ from sftl_lightning.tuning.start import TOO_FEW, new_stream
 from streamkit.errors import UserError
 from streamkit.storage.checkpoints import read_checkpoint, write_without_trainer
 from streamkit.tables.frames import FRAME, frame_header, pandas_columns
-from streamkit.tables.layout import Layout
+from streamkit.tables.layout import Layout, with_remembered
 from streamkit.tables.names import column_key, listed
 from streamkit.tables.splits import Split
 from streamkit.tables.times import AS_GIVEN, read_times, shown_times
@@ -103,7 +103,7 @@ class TensorStream:
 
         Args:
             allow_leap: Accept a pause longer than the stream has run, which is otherwise taken for a wrong clock.
-            missing: The spellings of an empty cell, from now on.
+            missing: Further spellings of an empty cell, from now on.
 
         Returns:
             The frame with each row's answer before it was learned, and `anomaly`: its error in standard deviations.
@@ -134,6 +134,7 @@ class TensorStream:
         self.rows_repeated += int(repeated.sum())
         self.rows_late += late_count
         self._note_exact_time(frame, entries.of_split(Split.TRAIN), time_before)
+        table = table.knowing(variables_of(state)) if table.has_patterns else table
         self._table = replace(table, time_format="number") if state.time_unit == AS_GIVEN else table
         answered.put(entries, [*answers, answers.anomalies(entries.values)])
         return _with(frame, answered)
@@ -150,7 +151,10 @@ class TensorStream:
         answered.put(entries, state.predict(entries))
         present, spelled = table.measured_in(header), {column_key(str(name)): name for name in frame.columns}
         frame = frame.copy(deep=False)
-        for name, cells in answered.filled([frame_entries(frame, present, True)[0]] if present else []).items():
+        measured = [frame_entries(frame, present, True)[0]] if present else []
+        for own in measured:
+            require_no_code(own, table.layout, "missing='[{}]' to the stream")
+        for name, cells in answered.filled(measured).items():
             frame[spelled.get(column_key(name), name)] = cells
         return _with(frame, answered)
 
@@ -246,8 +250,8 @@ class TensorStream:
 
     def _reading(self, missing: Any = None) -> TensorTable:
         """A copy, so that what a refused frame seems to show is not kept."""
-        settings = self._table.layout.settings() | ({} if missing is None else {"missing": missing})
-        return replace(self._table, layout=Layout.of(settings))
+        settings, given = self._table.settings(), {} if missing is None else {"missing": missing}
+        return TensorTable.of(settings | given | with_remembered(given, settings))
 
     def _note_exact_time(self, frame: pd.DataFrame, learned: Entries, time_before: float) -> None:
         """Days in float64 lose nanoseconds, but `frame.time > stream.time` must choose exactly the later rows."""

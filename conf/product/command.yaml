@@ -28,7 +28,7 @@ predict_options:
   explain: [builtins:bool, "For events: add a reason to each row."]
   horizon: [builtins:str, "For tensors: forecast every series this far ahead, such as 24h, at its usual step."]
   grid: [builtins:str, "For tensors: fill every series' past at this step, such as 1h. With --horizon, the forecast's step."]
-  wide: [builtins:bool, "For tensors: give a forecast or a fill a column for each variable, or each object of the last mode."]
+  wide: [builtins:bool, "For tensors: with --horizon or --grid, a column for each variable."]
 
 examples:
   - lightning download defi

@@ -26,10 +26,9 @@ class AnswerColumns:
         cls, table: TensorTable, figures: Sequence[str], header: Sequence[str], rows: int, origin: str
     ) -> AnswerColumns:
         answers = cls(table.value_columns(header, origin) if table.is_wide else [], figures, rows)
-        if taken := {*map(column_key, answers.names)} & {*map(column_key, header)}:
-            raise UserError(
-                f"{origin} has a column {min(taken)!r}, which the answer would overwrite. Rename or drop it."
-            )
+        keys = set(map(column_key, answers.names))
+        if taken := [name for name in header if column_key(name) in keys]:
+            raise UserError(f"{origin} has a column {taken[0]!r}, which the answer would overwrite. Rename or drop it.")
         return answers
 
     def put(self, entries: Entries, figures: Sequence[Floats]) -> None:

@@ -8,11 +8,12 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from sftl_lightning.data.table import VARIABLE
-from sftl_lightning.stream.entries import Names, TensorColumns, object_name, record_type
+from sftl_lightning.data.table import VARIABLE, TensorTable
+from sftl_lightning.stream.entries import Names, object_name, record_type
 from streamkit.arrays import Floats, Indices
 from streamkit.errors import UserError
 from streamkit.tables.layout import NO_NUMBER
+from streamkit.tables.names import column_key
 from streamkit.tables.numbers import number_reading
 from streamkit.tables.read import TextTable
 from streamkit.tables.splits import SPLIT_NAMES, Split, has_splits
@@ -25,16 +26,19 @@ class Cleaner:
 
     Args:
         distinct: for each mode, and for any column `split`, its distinct cells.
-        is_wide: whether a row has come apart into an entry for each variable.
     """
 
-    def __init__(
-        self, columns: TensorColumns, distinct: Mapping[str, Sequence[object]], origin: str, is_wide: bool
-    ) -> None:
-        self._columns, self._origin, self._unit = columns, origin, "cells" if is_wide else "rows"
+    def __init__(self, given: TensorTable, distinct: Mapping[str, Sequence[object]], origin: str) -> None:
+        self._columns = columns = given.columns
+        self._origin, self._unit = origin, "cells" if given.is_wide else "rows"
         # The empty cell is added last, at the place -1, and sorts first, to the code 0.
         spelled = ([*map(object_name, distinct[mode]), ""] for mode in columns.modes)
         self._names, self._codes = zip(*(np.unique(np.array(own, object), False, True) for own in spelled), strict=True)
+        self._own_codes = [
+            (n, np.array([column_key(own) == name for own in names]), code)
+            for name, code in given.layout.own_codes
+            for n, names in enumerate(self._names)
+        ]
         self._used = [np.zeros(len(names), bool) for names in self._names]
         self._split_names = np.array([*(str(cell).strip().lower() for cell in distinct.get("split", ())), ""], object)
         self._splits = np.array([SPLIT_NAMES.get(name, Split.TRAIN) for name in self._split_names])
@@ -49,6 +53,9 @@ class Cleaner:
         records["row"], records["time"], records["value"], records["split"] = rows, times, values, self._splits[splits]
         for n, mode in enumerate(self._columns.modes):
             records["codes"][:, n] = self._codes[n][places[mode]]
+        for n, objects, code in self._own_codes:
+            is_code = objects[records["codes"][:, n]] & np.isclose(values, code, rtol=1e-7, atol=0)
+            values = np.where(is_code, np.nan, values)
         lacking = {"a value": np.isnan(values), "a time": np.isnan(times), "an object": ~records["codes"].all(1)}
         for what, lacks in lacking.items():
             self.left_out[f"{self._unit} without {what}"] += int((kept & lacks).sum())
@@ -74,6 +81,8 @@ class Cleaner:
             raise UserError(
                 f"{place}: {text!r} is not a finite number{more}.\n"
                 f"Correct it. If it stands for a missing value, give --data.missing {f'[{text}]'!r}."
+                + " A column that holds no measurements must be left out of --data.value."
+                * (self._unit == "cells")
             )
         return {mode: self._names[n][self._used[n]] for n, mode in enumerate(self._columns.modes)}
 

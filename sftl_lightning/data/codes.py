@@ -1,6 +1,7 @@
 """Finds a number that stands for a missing value, such as -999. It repeats exactly, far outside its series' rest."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from sftl_lightning.stream.entries import Entries
@@ -28,35 +29,39 @@ def sample_of(records: NDArray[np.void], share: float) -> NDArray[np.void]:
     return records[chosen]
 
 
-def require_no_code(entries: Entries, layout: Layout, setting: str) -> None:
+def require_no_code(entries: Entries, layout: Layout, setting: str = "--data.missing '[{}]'") -> None:
     """`setting` spells the advice, with {} for a list."""
-    if NO_CODES in map(str.lower, layout.missing) or not len(found := _codes(entries)):
+    if NO_CODES in map(str.lower, layout.missing) or not (is_code := _codes(entries)).any():
         return
-    code = max(found, key=lambda own: np.count_nonzero(entries.values == own))
-    places, shown = np.flatnonzero(entries.values == code), repr(float(code)).removesuffix(".0")
-    first = places[entries.records["row"][places].argmin()]
-    as_code, as_value = (setting.format(", ".join([*layout.missing, own])) for own in (shown, NO_CODES))
+    first = np.flatnonzero(is_code)[entries.records["row"][is_code].argmin()]
+    code, objects = entries.values[first], [*entries.cells().values()][-1]
+    shown, by_object = repr(float(code)).removesuffix(".0"), pd.Series(entries.values).groupby(objects)
+    holding = np.unique(objects[entries.values == code])
+    ends = [own for own, highest in by_object.max()[holding].items() if code == highest]
+    # Where others have it among their usual values, as 99 is a direction of the wind, it is a code only for some.
+    advice = [f"{own}={shown}" for own in ends] if code > 0 and 0 < len(ends) < len(holding) else [shown]
+    as_code, as_value = (setting.format(", ".join([*layout.missing, *own])) for own in (advice, [NO_CODES]))
     raise UserError(
-        f"{entries.name_row(first)}: {shown} comes again and again, far outside the other values of "
+        f"{entries.name_row(first)}: {shown} looks like a code, far outside the other values of "
         f"{entries[first : first + 1].titles()[0]}.\nIf it stands for a missing value, give {as_code}. If it was "
         f"measured, give {as_value}."
     )
 
 
-def _codes(entries: Entries) -> Floats:
-    """A code is far out in much of what it occurs in. The whole table counts as a series, for sparse tensors."""
-    values, counts = np.unique(entries.values, return_counts=True)
-    repeats = (counts > 1) & ~np.isin(values, BOUNDS)
-    if not repeats.any():
-        return values[:0]
+def _codes(entries: Entries) -> Flags:
+    """A code is far out in many of the series that have it. The whole table counts as one, for sparse tensors."""
+    values, numbers, counts = np.unique(entries.values, return_inverse=True, return_counts=True)
     nines = np.isin(values.clip(-1e30, 1e30).astype(np.float32), NINES)
+    repeats = (counts >= np.where(nines, 2, 3)) & ~np.isin(values, BOUNDS)
+    if not repeats.any():
+        return repeats[numbers]
     series = np.unique(entries.series, return_inverse=True)[1]
-    pairs = np.sort(series * len(values) + values.searchsorted(entries.values))
-    owners, places = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(values))
+    pairs, own_pairs = np.unique(series * len(values) + numbers, return_inverse=True)
+    owners, places = np.divmod(pairs, len(values))
     is_far = _far(values[places], owners, nines[places])
-    far_in = np.bincount(places[is_far], minlength=len(values))
-    is_code = (3 * far_in >= np.bincount(places)) & (nines | (counts > 2))
-    return values[repeats & (is_code | (nines & _far(values, np.zeros(len(values), np.int64), nines)))]
+    is_often_far = np.bincount(places, is_far) >= np.bincount(places) * np.where(nines, 0.1, 1 / 3)
+    is_far_from_all = nines & _far(values, np.zeros(len(values), np.int64), nines)
+    return repeats[numbers] & ((is_far[own_pairs] & is_often_far[numbers]) | is_far_from_all[numbers])
 
 
 def _far(values: Floats, owners: Indices, nines: Flags) -> Flags:

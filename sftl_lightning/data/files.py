@@ -72,7 +72,7 @@ def file_entries(db: DuckDBPyConnection, source: Source, given: TensorTable, wit
         value = value_reading(db, table, columns.value, f"(SELECT {cell} AS cell FROM {table} AS rows)", "cell")
     time = f"coalesce(rows.{quoted(time_name(listed(given.time)))}::DOUBLE, 'nan')"
     rows = f"SELECT source_row, {time}, {cell} AS cell{places} FROM {timed} AS rows{joins}"
-    cleaner, writer = Cleaner(columns, distinct, origin, given.is_wide), db.cursor()
+    cleaner, writer = Cleaner(given, distinct, origin), db.cursor()
     writer.from_arrow(_as_table(np.empty(0, record_type(len(columns.modes))))).create(complete := f"{table}_complete")
     for batch in db.sql(f"SELECT * REPLACE (({value})::DOUBLE AS cell) FROM ({rows})").to_arrow_reader(BATCH_ROWS):
         numbers, times, values, *coded = map(np.asarray, batch.columns)

@@ -30,7 +30,7 @@ def frame_entries(
     frame: pd.DataFrame, given: TensorTable, with_value: bool, origin: str = FRAME
 ) -> tuple[Entries, Counter[str]]:
     """Its complete rows, and the others' counts. Without `with_value` they are queries, of modes and times."""
-    parts, layout, columns = pandas_columns(frame), given.layout, given.columns
+    parts, layout = pandas_columns(frame), given.layout
     variables = given.value_columns(header := [name for name, _ in parts], origin)
     positions = column_positions(origin, header, given.keys + variables * with_value, ["split"] * with_value)
     cells, width = {name: parts[position][1].rename(name) for name, position in positions.items()}, len(variables)
@@ -43,7 +43,7 @@ def frame_entries(
     places = {name: np.tile(own, width) for name, (own, _) in coded.items()}
     if given.is_wide:
         distinct[VARIABLE], places[VARIABLE] = variables, np.arange(width).repeat(len(frame))
-    cleaner = Cleaner(columns, distinct, origin, given.is_wide)
+    cleaner = Cleaner(given, distinct, origin)
     records = cleaner.complete(np.tile(np.arange(len(frame)), width), np.tile(times, width), values, places)
     names = cleaner.finish(
         lambda row, n: (f"{origin}: column {variables[n]!r}, data row {row + 1}", cells[variables[n]].iloc[row])

@@ -16,13 +16,13 @@ from sftl_lightning.data.files import Read, file_entries, tensor_database
 from sftl_lightning.data.frames import frame_entries
 from sftl_lightning.data.published import PUBLISHED, published_path, read_fold
 from sftl_lightning.data.sorted_entries import SortedEntries
-from sftl_lightning.data.table import TensorTable
+from sftl_lightning.data.table import VARIABLE, TensorTable
 from sftl_lightning.stream.entries import Entries, TensorColumns
 from streamkit.console import left_out_lines, with_details
 from streamkit.errors import UserError, require
 from streamkit.runs.task import StreamData
 from streamkit.storage.files import absolute
-from streamkit.tables.find import find_files, stem_of
+from streamkit.tables.find import find_files, stem_of, unread_notes
 from streamkit.tables.frames import Frame
 from streamkit.tables.ids import look_alikes
 from streamkit.tables.read import origin_of
@@ -67,7 +67,7 @@ class TensorData(StreamData):
         fold: Which of a .npy file's folds, or which draw of the simulation.
         chunk_size: Entries in a training step, rounded up to whole timestamps. It does not change the result.
         allow_leap: Accept a pause longer than the stream has run, which is otherwise taken for a wrong clock.
-        missing: Further spellings of an empty cell, as in [-200, unavailable]. none says that there are no others.
+        missing: Further spellings of an empty cell, as in [-200, unavailable]; [wind=99] for one column; or none.
         columns: The columns' names, for a file without a header.
         sheet: A workbook's sheet, or several as in [2023, 2024]. Left open, the one with the columns.
         encoding: Of a text file, such as cp1252. Left open, UTF-8.
@@ -132,7 +132,8 @@ class TensorData(StreamData):
         # So that a later file's numbers are never taken for dates.
         # And a leap is allowed for one file alone.
         modes, spellings = self.table.modes if self.table.is_wide else self.columns.modes, self.table.layout.spellings
-        return {"modes": modes or None, "allow_leap": False, "spellings": spellings or None} | (
+        value = self.table.knowing(list(self.entries.names.get(VARIABLE, ()))).value
+        return {"modes": modes or None, "value": value, "allow_leap": False, "spellings": spellings or None} | (
             {"time_format": "number"} if self.entries.time_unit == AS_GIVEN else {}
         )
 
@@ -213,12 +214,14 @@ class TensorData(StreamData):
         if self.is_simulation:
             return self._read_fold(simulation.simulate(seed=fold), "the simulator")
         source: Any = self._frame
+        notes = []
         if source is None:
             if not (self.hparams["path"] or name):
                 raise UserError("This config needs --data.path: a table with a row for each entry.")
             if (path := Path(self.hparams["path"] or published_path(name))).suffix.lower() == ".npy":
                 return self._read_fold(read_fold(path, fold), f"{path}, fold {fold}")
             source = find_files(path)
+            notes = unread_notes(path, source)
         if not (table.modes or table.is_wide):
             raise UserError(
                 f"Name the columns of {origin_of(source)} that say what a value is of, as in --data.modes "
@@ -226,8 +229,8 @@ class TensorData(StreamData):
             )
         with tensor_database() as db:
             read = file_entries(db, source, table)
-        require_no_code(read.entries.sample(), table.layout, "--data.missing '[{}]'")
-        return read
+        require_no_code(read.entries.sample(), table.layout)
+        return read._replace(notes=notes + read.notes)
 
     def _read_fold(self, frame: pd.DataFrame, origin: str) -> Read:
         """A frame of the modes, then the time, the value and the split, whatever they are called."""

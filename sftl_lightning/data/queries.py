@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow
 
 from sftl_lightning.data.answers import AnswerColumns, widened
+from sftl_lightning.data.codes import require_no_code
 from sftl_lightning.data.files import BATCH_ROWS, file_entries, make_room, tensor_database
 from sftl_lightning.data.sorted_entries import SortedEntries
 from sftl_lightning.data.table import VARIABLE, TensorTable
@@ -38,8 +39,10 @@ def answer_queries(state: Decomposition, path: Path, given: TensorTable, output:
         for entries in _in_batches(queries):
             answers.put(entries, state.predict(entries))
             unseen += state.factors.count_unseen(entries)
-        present = table.measured_in(header)
-        filled = answers.filled(_in_batches(file_entries(db, files, present).entries) if present else [])
+        measured = file_entries(db, files, present).entries if (present := table.measured_in(header)) else None
+        if measured:
+            require_no_code(measured.sample(), table.layout)
+        filled = answers.filled(_in_batches(measured) if measured else [])
         added = filled | dict(zip(answers.names, answers.cells, strict=True))
         replaced = set(map(column_key, filled))
         kept = {f"#{n}": name for n, name in enumerate(header, 1) if column_key(name) not in replaced}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ from streamkit.tables.layout import Layout
 from streamkit.tables.names import column_key, column_names, listed, matching, one_or_list
 
 VARIABLE = "variable"
+
+
+class LoggerLayout(Layout):
+    has_units = True
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class TensorTable:
         require(bool(time and value), "--data.time and --data.value", (time, value), "columns")
         value, modes = [value] if value == "*" else value, column_names(settings["modes"] or [])
         modes = [own for own in modes if isinstance(value, str) or column_key(own) != VARIABLE]
-        return cls(modes, time, value, settings["time_format"], Layout.of(settings))
+        return cls(modes, time, value, settings["time_format"], LoggerLayout.of(settings))
 
     def settings(self) -> dict[str, Any]:
         return {name: own for name, own in vars(self).items() if name != "layout"} | self.layout.settings()
@@ -56,7 +61,7 @@ class TensorTable:
         return self.is_wide and any("*" in own for own in self.value)
 
     def value_columns(self, header: Sequence[str], origin: str) -> list[str]:
-        """With the header's columns in place of each pattern."""
+        """With the header's columns in place of each pattern. Names beside a pattern only give their spelling."""
         taken = {*map(column_key, self.keys), "split", ""}
         if not self.is_wide:
             return listed(self.value)
@@ -64,10 +69,22 @@ class TensorTable:
         found = [matching(own, others) if "*" in own else [own] for own in self.value]
         if not all(found):
             raise UserError(f"{origin} has no column like {self.value[found.index([])]!r} in --data.value.")
-        names = list({column_key(name): name for own in found for name in own}.values())
+        spelled, present = dict[str, str](), set(map(column_key, others))
+        for name in chain(*found):
+            spelled.setdefault(column_key(name), name)
+        names = [name for key, name in spelled.items() if key in present or not self.has_patterns]
         if twice := [own for own in names if column_key(own) in taken]:
             raise UserError(f"The column {twice[0]!r} cannot be a value, and also a mode, the time or the split.")
         return names
+
+    def knowing(self, variables: Sequence[str]) -> TensorTable:
+        """So that a pattern gives a later file's columns these spellings."""
+        if not self.has_patterns:
+            return self
+        names, patterns = ([own for own in self.value if ("*" in own) == kind] for kind in (False, True))
+        return replace(
+            self, value=list(dict.fromkeys([*names, *(own for own in variables if "*" not in own), *patterns]))
+        )
 
     def for_queries(self, header: Sequence[str], known: Sequence[str]) -> TensorTable:
         """A wide table's queries ask for all its variables, unless they name one. They may have one column `time`."""
@@ -78,7 +95,8 @@ class TensorTable:
             return table
         if VARIABLE in keys:
             return replace(table, modes=[*self.modes, VARIABLE], value="value")
-        in_order = sorted(known, key=lambda own: [*map(column_key, header), column_key(own)].index(column_key(own)))
+        places = {column_key(name): place for place, name in enumerate(header)}
+        in_order = sorted(known, key=lambda own: places.get(column_key(own), len(places)))
         return replace(table, value=self.value_columns(in_order, "The stream"))
 
     def measured_in(self, header: Sequence[str]) -> TensorTable | None:

@@ -43,8 +43,14 @@ def print_help(command: str, options: Mapping[str, Mapping[str, Any]], arguments
         for part, kind in chosen.items():
             _print_section(kind.__name__, dict(_settings(part, kind)))
     else:
-        for config in PRODUCT["own_table_configs"]:
-            _print_section(f"with --config {config}", dict(_settings("data", _classes([config])["data"])))
+        of_each = {own: dict(_settings("data", _classes([own])["data"])) for own in PRODUCT["own_table_configs"]}
+        first = next(iter(of_each.values()))
+        shared = {name: text for name, text in first.items() if all(own.get(name) == text for own in of_each.values())}
+        for config, settings in of_each.items():
+            _print_section(
+                f"with --config {config}", {name: own for name, own in settings.items() if name not in shared}
+            )
+        _print_section("with either", shared)
     configs = ", ".join(name for name in shipped_configs() if not name.startswith("sweeps/"))
     more = "`--config CONFIG --help` adds its model's settings. `--print_config` shows every value, and the trainer's."
     print("", _filled(f"configs: {configs}", ""), "", _filled(more, ""), sep="\n")

@@ -16,6 +16,7 @@ from jsonargparse import ArgumentParser, Namespace
 from streamkit.configs import find_config, read_yaml, shipped_configs
 from streamkit.errors import UserError, require
 from streamkit.storage.checkpoints import OWN_CLASS, is_stored_class, read_checkpoint, stored_config
+from streamkit.tables.layout import with_remembered
 from streamkit.tables.names import column_names, one_or_list
 
 COLUMN_LISTS = re.compile(r"--data(\.init_args)?\.(modes|labels|targets|columns|missing|(entity_|label_)?features)")
@@ -50,6 +51,9 @@ def parse(
     if not config.ckpt_path:
         return config, None, []
     checkpoint = checkpoint or read_checkpoint(Path(config.ckpt_path))
+    config.data.init_args.update(
+        Namespace(**with_remembered(vars(config.data.init_args), checkpoint["settings"]["data"]["init_args"]))
+    )
     return config, checkpoint, _keep_stored_model(config, checkpoint["settings"]["model"], flags)
 
 
@@ -98,7 +102,10 @@ def _fault_in(error: BaseException) -> str:
     while cause := error.__cause__:
         keys += str(error).splitlines()[:1] * isinstance(error, TypeError)
         error = cause
-    return " ".join([*keys, str(error)]).replace("Parser key", "In")
+    hint = "\nYAML takes words such as NO and on for booleans: put them in quotes." * bool(
+        re.search(r"Got value: \[?(False|True)", str(error))
+    )
+    return " ".join([*keys, str(error)]).replace("Parser key", "In") + hint
 
 
 def _keep_stored_model(config: Namespace, stored: dict[str, Any], arguments: list[str]) -> list[str]:

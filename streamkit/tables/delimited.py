@@ -13,6 +13,7 @@ import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.errors import UserError
+from streamkit.tables.layout import Layout
 from streamkit.tables.names import column_key
 
 # A space stands for any run of spaces and tabs.
@@ -21,6 +22,7 @@ SEPARATORS = ",", ";", "\t", "|", "::", SPACES
 LINES_ABOVE_HEADER, BLOCK, LONGEST_LINE = 50, 2**20, 2**23
 # So many rows inside one cell are no coincidence.
 SWALLOWED_ROWS = 10
+UNIT_LINES, NUMERAL = 3, re.compile(r"^\W*\d|\d{4}")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
 
@@ -31,7 +33,8 @@ class Header(NamedTuple):
     separator: str
     cells: list[str]
     skipped: int
-    """The filled lines above it."""
+    """The other filled lines above the rows."""
+    is_quoted: bool
     rows_read: str
     """The lines below it that were read in looking for it."""
 
@@ -50,36 +53,41 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> TextIO:
 
 
 def open_delimited(
-    db: DuckDBPyConnection, file: TextIO, origin: str, wanted: Sequence[str], names: list[str], copy: Path
+    db: DuckDBPyConnection, file: TextIO, origin: str, wanted: Sequence[str], layout: Layout, copy: Path
 ) -> Opened:
     """DuckDB's lenient modes can drop rows unannounced, so it reads strictly, from a copy with no title or filler."""
-    header, lines, longest, has_backslashes = find_header(file, wanted, names), 0, 2 * BLOCK, False
+    header, lines, longest, marks = find_header(file, wanted, layout), 0, 2 * BLOCK, set[str]()
     with copy.open("w", encoding="utf-8") as rows:
         # Empty lines stand in for those left out, so that DuckDB's line numbers are the file's.
         rows.write("\n" * header.line)
         for block, filled in _blocks(file, header, origin):
             lines, longest = lines + filled, max(longest, rows.write(block) * (1 if block.isascii() else 4))
-            has_backslashes = has_backslashes or ("\\" in block and '\\"' in block)
+            marks |= {own for own in ('"', "\\") if own in block}
     columns = {f"column{index}": "VARCHAR" for index in range(len(header.cells) or 1)}
-    dialect: dict[str, Any] = {"sep": header.separator, "quotechar": '"', "columns": columns, "max_line_size": longest}
-    readings = [db.read_csv(str(copy), auto_detect=False, header=False, escapechar=own, **dialect) for own in '"\\']
-    # Spark writes \" where others write "".
-    is_spark = has_backslashes and _count(readings[0]) < _count(readings[1])
+    dialect: dict[str, Any] = {"sep": header.separator, "columns": columns, "max_line_size": longest}
+    # Spark writes \" where others write "", and between tabs a quote is often plain text.
+    quotings = [('"', '"'), *[('"', "\\")] * (len(marks) == 2)]
+    quotings += [("", "")] * ('"' in marks and header.separator == "\t" and not header.is_quoted)
+    readings = {
+        escape: db.read_csv(str(copy), auto_detect=False, header=False, quotechar=quote, escapechar=escape, **dialect)
+        for quote, escape in quotings
+    }
+    escape = max(readings, key=lambda own: _count(readings[own])) if len(readings) > 1 else '"'
 
     def check(count: int) -> None:
         if count < lines:
-            _require_no_rows_lost(copy, origin, header, count, "\\" if is_spark else None)
+            _require_no_rows_lost(copy, origin, header, count, escape if escape == "\\" else None)
 
-    return Opened(readings[is_spark], header.cells, header.skipped, check)
+    return Opened(readings[escape], header.cells, header.skipped, check)
 
 
-def find_header(file: TextIO, wanted: Sequence[str], names: Sequence[str] = ()) -> Header:
+def find_header(file: TextIO, wanted: Sequence[str], layout: Layout) -> Header:
     """The line that names most of the wanted columns; or else the first of the widest that is mostly filled.
 
-    Given the `names`, the rows start at the first line with as many cells, unless that holds these names.
+    Given the columns' names, the rows start at the first line with as many cells, unless that holds these names.
     """
     lines = list(islice(iter(lambda: file.readline(LONGEST_LINE + 1), ""), LINES_ABOVE_HEADER + 1)) or [""]
-    keys = set(map(column_key, names or wanted))
+    keys = set(map(column_key, (names := layout.columns) or wanted))
     candidates = [(n, mark, cells_of(line, mark)) for n, line in enumerate(lines, 1) for mark in SEPARATORS]
     fitting = [mark for _, mark, cells in candidates if len(cells) == len(names) > 1]
     fits = {mark: fitting.count(mark) for mark in SEPARATORS}
@@ -92,10 +100,18 @@ def find_header(file: TextIO, wanted: Sequence[str], names: Sequence[str] = ()) 
         return len(keys & set(cells)), is_marked, len(cells), is_filled
 
     line, separator, cells = max(candidates, key=merit)
-    skipped = sum(bool(own.strip(f'{separator}" \t\n')) for own in lines[: line - 1])
-    if names and not keys <= set(map(column_key, cells)):
+    rows, is_quoted = [own for _, mark, own in candidates if mark == separator], '"' in lines[line - 1]
+    numerals = [sum(bool(NUMERAL.search(cell)) for cell in own) for own in rows]
+    has_header = not names or keys <= set(map(column_key, cells))
+    if not has_header:
         line, cells = line - 1, list(names)
-    return Header(line, separator, cells, skipped, "".join(lines[line:]))
+        # Rows that lack a cell are a fault to name, and no title.
+        while line and 2 * numerals[line - 1] >= numerals[line] > 0 and len(rows[line - 1]) > len(names) / 2:
+            line -= 1
+    if layout.has_units and any(below := numerals[line : line + UNIT_LINES + 1]):
+        line += next(n for n, count in enumerate(below) if count)
+    skipped = sum(bool(own.strip(f'{separator}" \t\n')) for own in lines[:line]) - has_header
+    return Header(line, separator, cells, max(skipped, 0), is_quoted, "".join(lines[line:]))
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -106,7 +122,6 @@ def cells_of(line: str, separator: str) -> list[str]:
 def _single_spaced(text: str) -> str:
     """Outside quotes."""
     parts = text.split('"')
-    parts[::2] = ["\n".join(map(str.strip, own.split("\n"))) if len(parts) == 1 else own for own in parts[::2]]
     parts[::2] = [re.sub("[ \t]{2,}|\t", " ", own) for own in parts[::2]]
     return '"'.join(parts).replace(" \n", "\n").replace("\n ", "\n").strip(" ")
 

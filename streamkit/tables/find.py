@@ -33,6 +33,11 @@ def visible_files(folder: Path) -> list[Path]:
     return list(filter(Path.is_file, files))
 
 
+def unread_notes(path: Path, files: Sequence[Path]) -> list[str]:
+    unread = sorted(set(visible_files(path)) - set(files)) if path.is_dir() else []
+    return [f"{len(unread):,} other files are not read, such as {own.name}" for own in unread[:1]]
+
+
 def _is_litter(name: Path, folder: Path) -> bool:
     is_graph = kind_of(name) == ".csv" and (folder / name).with_suffix(".graphml").exists()
     return is_graph or name.name.startswith("~$") or bool(OWN_FOLDERS.search(name.as_posix()))

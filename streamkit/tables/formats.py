@@ -50,7 +50,7 @@ def opened(
             yield _open_json(db, source, layout.encoding, scratch / "rows.json")
         else:
             with _as_lines(source, sheet, layout) as file:
-                found = open_delimited(db, file, str(source), wanted or (), layout.columns, scratch / "rows.csv")
+                found = open_delimited(db, file, str(source), wanted or (), layout, scratch / "rows.csv")
             yield found
 
 
@@ -63,7 +63,7 @@ def header_of(db: DuckDBPyConnection, source: Path | Frame, wanted: Sequence[str
         with opened(db, source, sheet, wanted, layout) as found:
             return found.header
     with _refusing(source, layout.encoding), _as_lines(source, sheet, layout) as file:
-        return find_header(file, wanted, layout.columns).cells
+        return find_header(file, wanted, layout).cells
 
 
 def read_text(path: Path, size: int = -1, encoding: str = "utf-8") -> str:
@@ -96,7 +96,8 @@ def _refusing(path: Path, encoding: str = "utf-8") -> Iterator[None]:
     ) as error:
         if is_disk_full(error):
             raise
-        raise UserError(f"{path} cannot be read. {_cause(error)}\nRepair the file, or save it again.") from error
+        names = " If its header lacks a name, give them all in --data.columns." * ("Number of Columns" in str(error))
+        raise UserError(f"{path} cannot be read. {_cause(error)}\nRepair the file, or save it again.{names}") from error
     except UnicodeError as error:
         with open_text(path, "utf-8" if encoding.lower().startswith("utf") else encoding, "replace") as file:
             line = next((number for number, own in enumerate(file, 1) if "\ufffd" in own), 1)

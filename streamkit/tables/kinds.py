@@ -92,7 +92,9 @@ def moments_in(db: DuckDBPyConnection, table: TextTable, column: str, unit: str,
     added = f"moment_{uuid.uuid4().hex}"
     db.execute(f"ALTER TABLE {table} ADD COLUMN {added} DOUBLE")
     db.execute(f"UPDATE {table} SET {added} = own.{quoted(column)} FROM {timed} own WHERE {table}.rowid = source_row")
-    ahead = rf"{added} > {time.time() / SECONDS_A_DAY} AND NOT regexp_matches({quoted(column)}, '\d{{4}}')"
+    # Before 1969, reading has already had to move it back a century, and a birth may lie two back.
+    ahead = f"{added} NOT BETWEEN -365 AND {time.time() / SECONDS_A_DAY}"
+    ahead += rf" AND NOT regexp_matches({quoted(column)}, '\d{{4}}')"
     if unit == DAYS and (unclear := first_row(db, f"SELECT {quoted(column)} FROM {table} WHERE {ahead}")):
         raise UserError(
             f"{table.origin}: column {column!r}: {unclear[0]!r} could be in either century. Give the years four digits."

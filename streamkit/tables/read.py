@@ -70,7 +70,7 @@ class TextTable:
 
     @property
     def notes(self) -> list[str]:
-        return [f"lines above the table, taken for its title: {self.skipped:,}"] * bool(self.skipped)
+        return [f"lines above the first row, taken for a title or units: {self.skipped:,}"] * bool(self.skipped)
 
 
 class Part(NamedTuple):
@@ -129,7 +129,7 @@ def read_table(
                 cells[name] = text if kind in NUMBER_TYPES else tidied(text)
                 table.numbers |= {name} if kind in NUMBER_TYPES or sheet else set()
             texts = found.rows.select(", ".join(f"{cell} AS cell{n}" for n, cell in enumerate(cells.values())))
-            kept = (table.layout.emptied(f"cell{n}", name in measured) for n, name in enumerate(names))
+            kept = (table.layout.emptied(f"cell{n}", name, name in measured) for n, name in enumerate(names))
             texts.select(", ".join(kept)).insert_into(table.name)
             rows = first_row(db, f"SELECT count(*) FROM {table}")[0]
             found.check(rows - table.first_rows[origin])
@@ -196,7 +196,10 @@ def column_positions(
         raise _no_column(path, missing, header, fix or f"Name the columns {', '.join(required)} in the header.")
     for name in (*required, *optional):
         if keys.count(column_key(name)) > 1:
-            raise UserError(f"{path} has more than one column called {name!r}. Rename or remove the others.")
+            raise UserError(
+                f"{path} has more than one column called {name!r}. Rename one, or "
+                "name all the file's columns in --data.columns."
+            )
     return {name: keys.index(column_key(name)) for name in (*required, *optional) if column_key(name) in keys}
 
 
@@ -243,4 +246,5 @@ def _columns(relation: DuckDBPyRelation, header: list[str], constants: dict[str,
 
 def _no_column(path: Path | str, missing: Sequence[str], header: list[str], fix: str) -> UserError:
     found = ", ".join(repr(name[:40]) for name in header[:30]) or "none"
+    fix += "\nWhere the header lacks a name, --data.columns names all the columns." * ("" in header)
     return UserError(f"{path} has no column {' or '.join(map(repr, missing))}. Its columns are: {found}.\n{fix}")

@@ -36,6 +36,8 @@ CLOCKS = ["%I:%M %p", "%I:%M%p", "%I:%M:%S %p", "%I %p", "%I%p", "%H.%M.%S"]
 # For whole numbers as the time of day: the largest, and the seconds that n stands for.
 COMPACT_CLOCKS = {
     "hours": (24, "3600 * {n}"),
+    "half hours": (50, "1800 * ({n} - 1)"),
+    "minutes": (1440, "60 * {n}"),
     "hhmm": (2400, "if({n} % 100 < 60, {n} // 100 * 3600 + {n} % 100 * 60, NULL)"),
     "hhmmss": (
         240_000,
@@ -90,12 +92,15 @@ def _roles(db: DuckDBPyConnection, table: TextTable, columns: list[str]) -> dict
     named = [
         next((role for role, shape in NAMES.items() if re.fullmatch(shape, column_key(own))), "") for own in columns
     ]
+    named = [told if (told := table.spelling(own)) in NAMES else role for own, role in zip(columns, named, strict=True)]
     firsts = f"SELECT {quoted(columns[0])} AS cell FROM {table} LIMIT 1000"
     years = rf"SELECT avg((cell SIMILAR TO '\d{{4}}([.]0)?')::INT) > 0.5 FROM ({firsts})"
     if first_row(db, years)[0] or "year" in named:
         roles = ["year" if "year" not in named[1:] else named[0]]
         for own in named[1:]:
             roles.append(own or NEXT.get(roles[-1], ""))
+        if len(columns) == 2 and not named[1]:
+            _settle_month(db, table, columns[1])
     else:
         roles = ["date", "hour", "minute", "second", *[""] * len(columns)][: len(columns)]
     of_date = tuple(sorted({*roles} - {"hour", "minute", "second"}))
@@ -105,6 +110,15 @@ def _roles(db: DuckDBPyConnection, table: TextTable, columns: list[str]) -> dict
             "down, as in '[year, month, day, hour]'."
         )
     return dict(zip(roles, columns, strict=True))
+
+
+def _settle_month(db: DuckDBPyConnection, table: TextTable, column: str) -> None:
+    if first_row(db, f"SELECT max(try_cast({quoted(column)} AS DOUBLE)) <= 4 FROM {table}")[0]:
+        raise UserError(
+            f"{table.origin}: column {column!r} could hold quarters or months.\n"
+            f"Give --data.spellings '{{{column}: quarter}}', or month or week."
+        )
+    table.settle(column, "month")
 
 
 def _part(db: DuckDBPyConnection, table: TextTable, column: str, text: str, role: str) -> str:
@@ -132,10 +146,14 @@ def _clock(db: DuckDBPyConnection, table: TextTable, column: str, text: str, who
     if largest is not None and table.spelling(column) not in COMPACT_CLOCKS:
         table.settle(column, "hours" if digits <= 2 else "hhmm" if digits <= 4 else "hhmmss")
     most, seconds = COMPACT_CLOCKS.get(table.spelling(column), COMPACT_CLOCKS["hours"])
+    return f"if({whole} IS NULL, {clock_seconds(text)}, if({whole} <= {most}, {seconds.format(n=whole)}, NULL))"
+
+
+def clock_seconds(text: str) -> str:
+    """An expression, which is NULL where the text is no time of day."""
     # Spreadsheets and databases give a clock the day on which their calendar starts.
     clock = f"regexp_replace({text}, '^(1899-12-3.|1900-01-01|1970-01-01)[ T]', '')"
-    return rf"""CASE WHEN {whole} NOT NULL THEN if({whole} <= {most}, {seconds.format(n=whole)}, NULL)
-        WHEN {clock} SIMILAR TO '\d\d?:\d\d[\d:.]*' THEN epoch(try_cast({clock} AS TIME))
+    return rf"""CASE WHEN {clock} SIMILAR TO '\d\d?:\d\d[\d:.]*' THEN epoch(try_cast({clock} AS TIME))
         ELSE epoch(try_strptime({clock}, {CLOCKS})::TIME) END"""
 
 
@@ -144,5 +162,7 @@ def _require_read(db: DuckDBPyConnection, table: TextTable, column: str, text: s
         db, f"SELECT count(*), min(rowid), arg_min({text}, rowid) FROM {table} WHERE {is_faulty}"
     )
     if count:
+        counts = f"\nIf it counts from midnight, give --data.spellings '{{{column}: minutes}}', or half hours."
+        counts *= what == "a time of day" and str(cell).isdigit()
         more = f" ({count:,} such rows)" * (count > 1)
-        raise UserError(f"{table.place(first, column)}: cannot read {str(cell)[:60]!r} as {what}{more}.\n{FIX}")
+        raise UserError(f"{table.place(first, column)}: cannot read {str(cell)[:60]!r} as {what}{more}.\n{FIX}{counts}")

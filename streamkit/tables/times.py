@@ -1,6 +1,7 @@
 """Times as people write them, turned into float64: dates and Unix time in days, other numbers as they are."""
 
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -26,6 +27,7 @@ DAYS, AS_GIVEN = "days", "the table's own unit"
 SECONDS_A_DAY = TICKS_A_DAY["s"]
 # Numbers whose median falls in these days, 1973 to 2286, in any of the usual ticks are Unix time.
 UNIX_DAYS = 1157, 115_740
+FAR_AHEAD = 3653
 
 PLAIN_MOMENT = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d([.]\d{1,6})?)?)?"
 COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -53,12 +55,15 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
         value, unit = _given_reading(*reader, time_format) if time_format else _number_reading(*reader)
         spellings = f"(SELECT {value} AS value, 1 AS rows, source_row AS first FROM {cells})"
         _require_read(db, table, column, spellings, time_format)
+        value = _in_the_past(db, value, cells, "true") if "%y" in (time_format or "") else value
     elif seconds := uniform_dates(*reader):
         value = f"{seconds} / {SECONDS_A_DAY}"
     else:
         seconds, joined, spellings = any_dates(*reader)
         _require_read(db, table, column, spellings, time_format)
-        value = f"{seconds} / {SECONDS_A_DAY}"
+        value, is_short = f"{seconds} / {SECONDS_A_DAY}", r"NOT regexp_matches(hours.text, '\d{4}')"
+        if first_row(db, f"FROM {spellings} AS hours WHERE {is_short}"):
+            value = _in_the_past(db, value, f"{cells} {joined}", is_short)
     columns = f"cells.* REPLACE ({value} AS {quoted(column)}), cells.rowid AS source_row"
     return f"(SELECT {columns} FROM {table} AS cells {joined})", unit
 
@@ -124,6 +129,15 @@ def _require_read(
             "Correct it, or give the spelling, as in --data.time_format '%d/%m/%Y %H:%M'. A word for an unknown time "
             "goes in --data.missing."
         )
+
+
+def _in_the_past(db: DuckDBPyConnection, days: str, rows: str, is_short: str) -> str:
+    """DuckDB puts the years 00 to 68 after 2000. Where that is far ahead, all that lie ahead are a century earlier."""
+    today = time.time() / SECONDS_A_DAY
+    if not first_row(db, f"SELECT 1 FROM {rows} WHERE {days} > {today + FAR_AHEAD} AND {is_short}"):
+        return days
+    earlier = _in_days(f"to_timestamp({days} * {SECONDS_A_DAY}) - INTERVAL 100 YEAR")
+    return f"CASE WHEN {days} > {today} AND {is_short} THEN {earlier} ELSE {days} END"
 
 
 def _as_number(text: str) -> str:

@@ -17,6 +17,7 @@ from streamkit.tables.kinds import kind_in, typed
 from streamkit.tables.layout import MISSING, NO_LABEL
 from streamkit.tables.names import quoted
 from streamkit.tables.read import TextTable, tidied
+from streamkit.tables.time_parts import clock_seconds
 from streamkit.tables.times import DAYS, read_time
 
 Comparison = tuple[ast.expr, type, ast.expr]
@@ -106,6 +107,11 @@ def _operands(
     """The columns and then the values, as SQL of one type."""
     texts, kinds = [f"rows.{quoted(name)}" for name in names], {kind_in(db, table, name) for name in names}
     are_numbers = bool(values) and not any(isinstance(value, str) for value in values)
+    if all(_holds_clocks(db, table, name) for name in names):
+        clocks = [clock_seconds(str(ConstantExpression(str(own)))) for own in values]
+        if clocks and None in first_row(db, f"SELECT {', '.join(clocks)}"):
+            raise UserError(f"In --data.where, {names[0]!r} holds times of day. Compare it with one, such as '12:00'.")
+        return [*map(clock_seconds, texts), *clocks]
     if kinds == {"date"}:
         days = [f"'{read_time(f'In --data.where, {names[0]!r}', own, DAYS, time_format)!r}'::DOUBLE" for own in values]
         return [
@@ -120,6 +126,13 @@ def _operands(
         return [typed(db, table, name, "number", None).cell for name in names] + numbers
     spelled = texts + [tidied(str(ConstantExpression(str(value)))) for value in values]
     return [rf"regexp_replace({own}, '^(-?\d+)[.]0$', '\1')" for own in spelled]
+
+
+def _holds_clocks(db: DuckDBPyConnection, table: TextTable, column: str) -> bool:
+    cells = f"SELECT {quoted(column)} AS cell FROM {table} WHERE cell NOT IN ({MISSING}) LIMIT 100"
+    return bool(
+        first_row(db, f"SELECT bool_and({clock_seconds('cell')} NOT NULL AND length(cell) < 16) FROM ({cells})")[0]
+    )
 
 
 def _values(node: ast.expr) -> list[str | float | None]:

@@ -34,9 +34,7 @@ def chosen_sheets(path: Path, wanted: Sequence[str], layout: Layout) -> list[str
         for name in shown:
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             if rows := sheet.to_python(skip_empty_area=False, nrows=LINES_ABOVE_HEADER + 1):
-                merits[name] = len(
-                    keys & set(map(column_key, find_header(_as_csv(rows), wanted, layout.columns).cells))
-                )
+                merits[name] = len(keys & set(map(column_key, find_header(_as_csv(rows), wanted, layout).cells)))
     if not merits:
         raise UserError(f"{path} is empty. It needs a header and rows.")
     best = [name for name, own in merits.items() if own == max(merits.values())]

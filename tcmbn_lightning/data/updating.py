@@ -32,7 +32,10 @@ def to_update_from(log: EventLog, trained: Schema, until: float, fewest_rows: fl
     runs += f", and the model has learned up to {shown_moment(until, unit)}."
     is_later = times >= edge(start, clock.tick)
     if not (is_later & (times < end)).any():
-        raise UserError(f"There is nothing new to learn: {runs}")
+        raise UserError(
+            f"There is nothing new to learn: {runs}\nIf it has learned a row with a wrong date, update an earlier "
+            "checkpoint, without that row."
+        )
     if (~is_later[log.events.starts[:-1]]).sum() < FEWEST_KNOWN * trained.clock.entities:
         raise UserError(
             f"{runs}\nA checkpoint holds no entity's past, so give the whole table: the earlier rows with the later."

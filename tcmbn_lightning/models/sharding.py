@@ -19,6 +19,9 @@ def sharded_loss(loss_of: Callable[[Batch], Tensor], parameters: list[Tensor], s
             loss = loss_of(shards.parts[number]())
         return loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)
 
+    # torch makes a weight's gradient node on first use, holding a lock while it waits for the GIL. A thread with the
+    # GIL that wants that lock would stop both for good, so these views make the nodes first, and hold them.
+    _views = [own.view_as(own) for own in parameters]
     results = in_threads(learn, range(len(shards.parts)), shards.threads)
     sums = [own.clone() for own in next(results)]
     for result in results:

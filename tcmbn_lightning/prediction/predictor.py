@@ -21,6 +21,7 @@ from streamkit.errors import UserError, require
 from streamkit.storage.archives import write_archive
 from streamkit.storage.checkpoints import defined_class
 from streamkit.tables.frames import Frame
+from streamkit.tables.layout import with_remembered
 from streamkit.tables.write import without_dictionaries
 from streamkit.threads import one_thread
 from tcmbn_lightning.data.histories import Histories, to_predict_from
@@ -159,6 +160,7 @@ class Predictor:
         known = [*stored["init_args"], *signature(EventsData).parameters]
         if unknown := [name for name in settings if name not in known]:
             raise UserError(f"There is no setting {unknown[0]!r}. The table's are: {', '.join(stored['init_args'])}.")
+        settings = settings | with_remembered(settings, stored["init_args"])
         return defined_class(EventsData, stored["class_path"])(**stored["init_args"] | {"path": events} | settings)
 
     def _histories(self, events: Table, settings: dict[str, Any], with_new: bool = False) -> Histories:

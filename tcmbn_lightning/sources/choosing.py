@@ -6,7 +6,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from streamkit.errors import UserError, require
-from streamkit.tables.find import PICKLE, common_path, find_files, kind_of, stem_of, visible_files
+from streamkit.tables.find import PICKLE, common_path, find_files, kind_of, stem_of, unread_notes
 from streamkit.tables.frames import FRAME
 from streamkit.tables.names import column_key, quoted
 from streamkit.tables.read import TextTable
@@ -73,8 +73,7 @@ def _read_events(db: DuckDBPyConnection, files: list[Path], reading: Reading, so
         provenance = Provenance(stem_of(path if path.exists() else common_path(files)), str(path))
         sequences = sequence_files(files)
         files = sequences or [file for file in files if kind_of(file) not in PICKLE]
-        if path.is_dir() and (unread := sorted(set(visible_files(path)) - set(files))):
-            provenance.notes.append(f"{len(unread):,} other files are not read as events, such as {unread[0].name}")
+        provenance.notes += unread_notes(path, files)
         if sequences:
             require(not split, "--data.split_by", split, "entity, time or test for these files")
             return read_sequences(db, sequences, provenance)

@@ -122,8 +122,8 @@ def test_without_a_history_the_state_does_not_grow_and_forecasts_are_the_same():
     ("spoil", "named"),
     [
         (lambda frame: frame.assign(time=[61, 5800, 62]), r"data row 2: its time, 5800, is 5,738 after .* 62"),
-        (lambda frame: frame.assign(value=[1, 2, np.inf]), r"data row 3: column 'value' holds 'inf'"),
-        (lambda frame: frame.assign(value=["1", "high", "3"]), r"data row 2: column 'value' holds 'high'"),
+        (lambda frame: frame.assign(value=[1, 2, np.inf]), r"column 'value', data row 3: 'inf' is not"),
+        (lambda frame: frame.assign(value=["1", "high", "3"]), r"column 'value', data row 2: 'high' is not"),
         (lambda frame: frame.assign(time=[61, np.inf, 62]), r"data row 2: cannot read 'inf'"),
         (lambda frame: frame.assign(time=pd.to_datetime(["2024-01-01"] * 3)), "the times are in days"),
         (lambda frame: frame.drop(columns="sensor"), "no column 'sensor'"),

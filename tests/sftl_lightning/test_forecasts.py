@@ -123,7 +123,7 @@ def test_a_run_of_error_codes_spoils_no_forecast(glitch):
     frame = sensors(days=14, sites=1)
     spoiled = frame.copy()
     spoiled.loc[frame.index[frame.sensor == "heat"][glitch], "value"] = -9999
-    clean, forecast = (learned(own).forecast("1d") for own in (frame, spoiled))
+    clean, forecast = (learned(own, missing="none").forecast("1d") for own in (frame, spoiled))
     assert ((forecast["mean"] - clean["mean"]).abs().max() < 1.5, forecast["std"].max() < 5) == (True, True)
 
 

@@ -132,8 +132,8 @@ def test_a_broken_run_resumes_at_its_offset_and_a_finished_one_learns_nothing_tw
     ("change", "options", "named"),
     [
         ({"time": [70, 1200, 71]}, [], "later.csv, data row 2: its time, 1200, is 1,129 after"),
-        ({"value": [1, 2, "-inf"]}, [], "later.csv, data row 3: column 'value' holds '-inf'"),
-        ({"value": ["NaN", 2, 3]}, [], "later.csv, data row 1: column 'value' holds 'NaN'"),
+        ({"value": [1, 2, "-inf"]}, [], "later.csv: column 'value', data row 3: '-inf'"),
+        ({"value": ["off", 2, 3]}, [], "later.csv: column 'value', data row 1: 'off'"),
         ({"depth": 1}, ["--data.modes=[site, sensor, depth]"], "but the stream has ['site', 'sensor']"),
         ({}, ["--model.rank=4"], "was trained with model.rank 3"),
     ],

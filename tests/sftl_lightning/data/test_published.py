@@ -121,7 +121,7 @@ def series(values, extra, times=4):
 )
 def test_a_far_value_that_repeats_stops_and_asks(values, code):
     with pytest.raises(
-        UserError, match=rf"(?s)data row {len(values) + 1}: {code} comes again.*missing '\[{code}\]'.*\[none\]"
+        UserError, match=rf"(?s)data row {len(values) + 1}: {code} looks like.*missing '\[{code}\]'.*\[none\]"
     ):
         loaded(frame := series(values, code), modes="rowid")
     assert [len(loaded(frame, modes="rowid", missing=own).entries) for own in (code, "none")] == [
@@ -153,6 +153,35 @@ def test_real_sensors_have_no_codes(real_data, name):
     frame = pd.read_parquet(real_data(f"sensors/{name}.parquet"))
     modes = [own for own in frame if own not in ("time", "value", "split")]
     assert len(loaded(frame, modes=modes).entries) == frame.value.count()
+
+
+def test_a_code_of_one_column_leaves_the_same_number_in_others():
+    buoy = pd.DataFrame({"time": range(200), "direction": np.arange(200), "wave": RANDOM.uniform(1, 3, 200).round(2)})
+    buoy.loc[[4, 9], "wave"] = 99
+    with pytest.raises(UserError, match=r"(?s)data row 5: 99 .* of wave.*missing '\[wave=99\]'"):
+        loaded(buoy, value="*")
+    assert len(loaded(buoy, value="*", missing="[Wave=99]").entries) == 398
+    assert len(loaded(buoy.melt("time"), modes="variable", missing={"wave": 99}).entries) == 398
+    assert stream(modes=(), value="*", missing="wave=99").update(buoy).wave_mean.isna().sum() == 2
+
+
+def test_a_later_file_keeps_the_codes_and_the_spelling_of_the_variables(lightning, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    WIDE[:60].to_csv("first.csv", index=False)
+    WIDE[60:62].assign(dust=[-200, 30], temp=[10, -999]).rename(columns=str.upper).to_csv("later.csv", index=False)
+    flags = "--data.path=first.csv", "--data.modes=station", "--data.value=*", "--data.missing=-200"
+    checkpoint = lightning("fit", "--config=tensor", *FIXED_FLAGS, *flags).folder / "last.ckpt"
+    later = lightning("update", "--ckpt_path", checkpoint, "--data.path=later.csv", "--data.missing=-999")
+    (own := TensorStream.load(checkpoint)).update("later.csv", missing=-999)
+    assert later.metrics["data/rows_skipped"] == own.rows_skipped == 2
+    for each in (own, TensorStream.load(later.folder / "last.ckpt")):
+        assert set(each.forecast("1h").variable) == {"dust", "temp"}
+
+
+def test_units_below_the_header_and_files_of_other_kinds_are_named():
+    write_files({"logs/a.csv": '"TOA5","x"\nTS,dust\nTS,ug/m3\n,Avg\n1,5\n2,6\n', "logs/b.txt": "TS,dust\n3,4\n"})
+    data = loaded("logs", time="ts", value=["dust"])
+    assert (len(data.entries), "or units: 3" in said(data), "such as b.txt" in said(data)) == (2, True, True)
 
 
 def test_errors_are_empty_and_words_are_named_with_their_file():

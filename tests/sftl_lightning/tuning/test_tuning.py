@@ -135,7 +135,7 @@ def test_series_far_apart_are_scaled_one_by_one():
 
 def test_test_rows_choose_nothing():
     frame = with_splits(waves(), test=0.3)
-    streams = [TensorStream(MODES, tuning_passes=60) for _ in range(2)]
+    streams = [TensorStream(MODES, tuning_passes=60, missing="none") for _ in range(2)]
     streams[0].update(frame)
     streams[1].update(frame.assign(value=frame.value.where(frame.split == "train", 77)))
     assert streams[0].settings == streams[1].settings

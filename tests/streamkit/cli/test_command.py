@@ -185,11 +185,11 @@ def test_a_data_folder_that_is_set_but_missing_is_an_error(lightning, monkeypatc
 @pytest.mark.parametrize(
     ("line", "shown", "most_lines"),
     [
-        ("fit", ["--data.path", "--data.entity", "--data.modes", "--trainer.max_epochs", "--ckpt_path"], 80),
-        ("fit --config events", ["--data.labels", "--model.label_dropout"], 80),
-        ("fit --config tcmbn_hm --config models/gru_cp", ["--data.replicate", "--data.window", "--model.width"], 80),
-        ("fit --config tensor", ["--data.value", "--model.rank"], 65),
-        ("predict", ["--output", "--top_k", "--horizon", "--data.path"], 15),
+        ("fit", ["--data.path", "--data.entity", "--data.modes", "--trainer.max_epochs", "--ckpt_path"], 90),
+        ("fit --config events", ["--data.labels", "--model.label_dropout"], 90),
+        ("fit --config tcmbn_hm --config models/gru_cp", ["--data.replicate", "--data.window", "--model.width"], 90),
+        ("fit --config tensor", ["--data.value", "--model.rank"], 75),
+        ("predict", ["--output", "--top_k", "--horizon", "--data.path"], 16),
         ("graph", ["--positions", "--binary"], 20),
     ],
 )

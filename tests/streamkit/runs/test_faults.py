@@ -117,8 +117,9 @@ def test_sigterm_ends_with_status_143_and_the_command_that_resumes(lightning, ta
 
 def test_rows_that_a_killed_reader_left_are_removed_by_the_next_but_a_living_ones_stay(monkeypatch, table, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
-    script = f"""import os, pathlib, streamkit.tables.read as tables
-with tables.database() as db, tables.opened(db, pathlib.Path({str(table)!r}), []): os.kill(os.getpid(), 9)"""
+    script = f"""import os, pathlib, streamkit.tables.formats as own, streamkit.tables.database as scratch
+with scratch.database() as db, own.opened(db, pathlib.Path({str(table)!r}), "", [], own.Layout()):
+    os.kill(os.getpid(), 9)"""
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
     with scratch_folder() as living:
         subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(temporary)})

@@ -84,7 +84,7 @@ def test_a_file_without_a_header_takes_names(separator):
     header, rows = CLEAN.replace(",", separator).split("\n", 1)
     for text in (rows, f"Our export\n{rows}", f"{header}\n{rows}"):
         assert as_rows(data := read(text, "events.txt", columns="[entity, time, label]")) == ROWS
-        assert ("taken for its title: 1" in said(data)) == text.startswith("Our")
+        assert ("title or units: 1" in said(data)) == text.startswith("Our")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -94,6 +94,23 @@ def test_the_encoding_is_a_setting(encoding):
     assert as_rows(read(lines.encode(encoding), "events.jsonl", encoding=encoding)) == ROWS
     with pytest.raises(UserError, match="'windows' is unknown"):
         read(CLEAN, encoding="windows")
+
+
+def test_leading_rows_that_lack_a_cell_are_no_title():
+    with pytest.raises(UserError, match=r"(?s)Line: 1.*Columns: 3 Found: 2"):
+        read("7 1\n7 2\n7 3 tea\n7 4 jam\n7 5 jam\n", columns=HEADER)
+
+
+def test_quotes_between_tabs_may_be_plain_text():
+    data = read('a\t1\ttea\na\t2\t"Heroes" (live)\na\t3\t"12 inch\na\t4\tMix 12"\n', columns=HEADER)
+    assert data.schema.labels == ['"12 inch', '"Heroes" (live)', 'Mix 12"', "tea"]
+
+
+def test_a_filter_compares_times_of_day_as_such():
+    text, time = "entity,date,clock,label\n" + "".join(f"a,2024-01-31,{n}:15,x\n" for n in range(24)), ["date", "clock"]
+    assert len(read(text, time=time, where="clock >= '9:00' and clock < '12:00'").events.times) == 3
+    with pytest.raises(UserError, match="holds times of day"):
+        read(text, time=time, where="clock >= '2024-01-01'")
 
 
 def test_json_records_may_each_have_their_own_keys():
@@ -168,6 +185,7 @@ def test_a_file_of_baskets_is_drawn_as_its_table_would_be():
         ({"date": ["2024-01-31"], "hour": ["24:00"]}, ["2024-02-01 00:00:00"]),
         ({"year": [2020, 2021], "week": [53, 1]}, ["2020-12-28 00:00:00", "2021-01-04 00:00:00"]),
         ({"year": [2020, 2021], "quarter": [4, "Q1"]}, ["2020-10-01 00:00:00", "2021-01-01 00:00:00"]),
+        ({"time": ["01/13/55", "12/30/79"]}, ["1955-01-13 00:00:00", "1979-12-30 00:00:00"]),
         ({"time": [202112, 202201]}, ["2021-12-01 00:00:00", "2022-01-01 00:00:00"]),
         ({"time": ["2024-01-31 19:30:00 CET", "2024-02-01 02:00:00 EDT"]}, None),
         ({"time": ["31/01/2024 18:30 GMT", "01/02/2024 07:00 BST"]}, None),
@@ -192,6 +210,8 @@ def test_times_in_parts_in_months_and_in_named_zones(columns, expected):
         ({"time": ["2024-07-01 10:00:00 BST"]}, "zone 'BST' means other", {"BST": "UTC+1"}, "2024-07-01 09"),
         ({"time": ["2024-07-01 10:00:00 AST"]}, "zone 'AST' means other", {"AST": "UTC-4"}, "2024-07-01 14"),
         ({"time": ["2024-07-01 10:00 IST"]}, "zone 'IST'", {"ist": "UTC+5:30"}, "2024-07-01 04:30"),
+        ({"year": [2020] * 2, "period": [2, 4]}, "quarters or months", {"period": "quarter"}, "2020-04-01"),
+        ({"date": ["2024-01-31"], "period": [48]}, "half hours", {"period": "half hours"}, "2024-01-31 23:30"),
         ({"time": [202151, 202152, 202201]}, "a date or a number", "%G%V", "2021-12-20"),
         ({"time": [230102, 230130, 230131, 230201, 230315]}, "a date or a number", "%y%m%d", "2023-01-02"),
         ({"year": [24], "month": [1], "day": [2]}, "'24' as a year of four digits", "%y %m %d", "2024-01-02"),

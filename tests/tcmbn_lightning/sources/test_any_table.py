@@ -177,7 +177,7 @@ def test_a_folder_or_a_glob_is_one_table_whose_dates_are_read_together():
         }
     )
     assert as_rows(loaded_file("log")) == as_rows(loaded_file("log/**/[ab].*")) == {("1", 1, "x"), ("1", 12, "y")}
-    assert "1 other files are not read as events, such as README.md" in said(loaded_file("log"))
+    assert "1 other files are not read, such as README.md" in said(loaded_file("log"))
     write_files({"log/d.csv": "entity,time,label\n1,14/01/1970,x\n1,soon,x\n"})
     with pytest.raises(UserError, match=r"d.csv: column 'time', data row 2: cannot read 'soon'"):
         loaded_file("log")
