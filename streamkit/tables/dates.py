@@ -34,20 +34,24 @@ YEAR = 365.25 * 86_400
 def uniform_dates(db: DuckDBPyConnection, table: TextTable, column: str, cells: str, text: str) -> str:
     """An expression where one format alone reads every row, which is several times quicker; or ""."""
     (first,), known = first_row(db, f"SELECT {text} FROM {cells}"), table.spelling(column)
-    dates = dict.fromkeys((*NAMED_MONTHS, *DOTTED), "")
+    has_year = bool(re.match(r"\d{4}", first))
+    dates = dict.fromkeys((*NAMED_MONTHS, *DOTTED, FULL_YEAR_FIRST[0]), "")
     dates = {own: order for order in ORDERS[:2] if known in ("", order) for own in NUMERIC[order]} | dates
     readings = {
         f"try_strptime({text}, '{date}{clock}')": order
         for date, order in dates.items()
         for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M:%S %p")
-        if "%Y" in date and re.sub(r"%\w", "", date + clock) == re.sub(r"\w", "", first)
+        if "%Y" in date
+        and date.startswith("%Y") == has_year
+        and re.sub(r"%\w", "", date + clock) == re.sub(r"\w", "", first)
     }
-    if re.match(r"\d{4}", first):
-        has_no_name = f"right({text}, 1) < 'A' OR suffix({text}, 'UTC') OR {text} SIMILAR TO '.*[0-9]Z'"
-        readings = {f"try_cast(CASE WHEN {has_no_name} THEN {text} END AS TIMESTAMPTZ)": ""}
     # Given a chance, DuckDB reads a year of two digits as one of the first century.
     faults = f"SELECT 1 FROM {cells} WHERE NOT coalesce(epoch({{}}) BETWEEN -3e10 AND 3e11, false)"
     fitting = [own for own in readings if not first_row(db, faults.replace("{}", own))]
+    if has_year and not fitting:
+        has_no_name = f"right({text}, 1) < 'A' OR suffix({text}, 'UTC') OR {text} SIMILAR TO '.*[0-9]Z'"
+        zoned = f"try_cast(CASE WHEN {has_no_name} THEN {text} END AS TIMESTAMPTZ)"
+        return "" if first_row(db, faults.replace("{}", zoned)) else f"epoch({zoned})"
     if len(fitting) == 1 and readings[fitting[0]]:
         table.settle(column, readings[fitting[0]])
     return f"epoch({fitting[0]})" if len(fitting) == 1 else ""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import duckdb
+import numpy as np
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from streamkit.errors import UserError
@@ -57,12 +58,12 @@ def open_delimited(
 ) -> Opened:
     """DuckDB's lenient modes can drop rows unannounced, so it reads strictly, from a copy with no title or filler."""
     header, lines, longest, marks = find_header(file, wanted, layout), 0, 2 * BLOCK, set[str]()
-    with copy.open("w", encoding="utf-8") as rows:
+    with copy.open("wb") as rows:
         # Empty lines stand in for those left out, so that DuckDB's line numbers are the file's.
-        rows.write("\n" * header.line)
+        rows.write(b"\n" * header.line)
         for block, filled in _blocks(file, header, origin):
-            lines, longest = lines + filled, max(longest, rows.write(block) * (1 if block.isascii() else 4))
-            marks |= {own for own in ('"', "\\") if own in block}
+            lines, longest = lines + filled, max(longest, rows.write(block))
+            marks |= {own for own in ('"', "\\") if own.encode() in block}
     columns = {f"column{index}": "VARCHAR" for index in range(len(header.cells) or 1)}
     dialect: dict[str, Any] = {"sep": header.separator, "columns": columns, "max_line_size": longest}
     # Spark writes \" where others write "", and between tabs a quote is often plain text.
@@ -126,9 +127,10 @@ def _single_spaced(text: str) -> str:
     return '"'.join(parts).replace(" \n", "\n").replace("\n ", "\n").strip(" ")
 
 
-def _blocks(file: TextIO, header: Header, origin: str) -> Iterator[tuple[str, int]]:
+def _blocks(file: TextIO, header: Header, origin: str) -> Iterator[tuple[bytes, int]]:
     """Runs of whole lines with the filler emptied, and how many of them are filled."""
-    filler = re.compile(rf'\n(?:[{header.separator[0]} \t]|"")*$', re.MULTILINE)
+    filler = re.compile(rf'\n(?:[{header.separator[0]} \t]|"")*(?=\n)'.encode())
+    in_filler = np.isin(np.arange(256), list(f'{header.separator}" \t\n'.encode()))
     block, line = header.rows_read, header.line
     while block := block + file.read(BLOCK) + file.readline(LONGEST_LINE):
         if len(block) > LONGEST_LINE:
@@ -139,10 +141,16 @@ def _blocks(file: TextIO, header: Header, origin: str) -> Iterator[tuple[str, in
                         "Shorten or remove it."
                     )
         block = _single_spaced(block) if header.separator == SPACES else block
-        block, empty = filler.subn("\n", "\n" + block.removesuffix("\n"))
-        line += (count := block.count("\n"))
-        yield f"{block[1:]}\n", count - empty
-        block = ""
+        text, block = f"\n{block.removesuffix('\n')}\n".encode(), ""
+        # Searching takes five times as long as seeing that no line starts as filler does.
+        codes = np.frombuffer(text, np.uint8)
+        starts = np.flatnonzero(codes == ord("\n"))[:-1] + 1
+        has_filler = (codes[starts] == ord("\n")) | in_filler[codes[starts]] & in_filler[
+            codes.take(starts + 1, mode="clip")
+        ]
+        text, empty = filler.subn(b"\n", text) if has_filler.any() else (text, 0)
+        line += len(starts)
+        yield text[1:], len(starts) - empty
 
 
 def _count(rows: DuckDBPyRelation) -> int:

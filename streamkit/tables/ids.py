@@ -24,7 +24,7 @@ def plain_id(text: str) -> str:
 
 def look_alikes(names: Sequence[str] | np.ndarray) -> list[list[str]]:
     """The groups that differ only in letter case, in spaces, or in a full stop or the like at the end."""
-    keys = pc.utf8_lower(pc.utf8_rtrim(pa.array(names, pa.string()), ".,;:!"))
+    keys = pc.utf8_lower(pc.utf8_rtrim(pc.utf8_normalize(pa.array(names, pa.string()), "NFKC"), ".,;:!"))
     numbers = np.asarray(pc.replace_substring(keys, " ", "").dictionary_encode().indices)
     groups: dict[int, list[str]] = {}
     for place in np.flatnonzero(np.bincount(numbers)[numbers] > 1).tolist():

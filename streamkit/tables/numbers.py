@@ -22,6 +22,8 @@ def number_reading(db: DuckDBPyConnection, table: TextTable, column: str, rows: 
     if known != THOUSANDS_POINT and not first_row(db, unread):
         return f"try_cast({text} AS DOUBLE)"
     text = f"translate({text}, '−{SIGNS} \u202f', '-')"
+    if first_row(db, f"SELECT 1 FROM {rows} WHERE right({text}, 1) IN (')', '-')"):
+        text = rf"regexp_replace({text}, '^[(]([\d.,]+)[)]$|^([\d.,]+)-$', '-\1\2')"
     if known != THOUSANDS_POINT and not first_row(db, f"SELECT 1 FROM {rows} WHERE contains({text}, ',')"):
         return f"try_cast({text} AS DOUBLE)"
     example, has_points, commas_fit, points_fit, commas_repeat, points_repeat = first_row(

@@ -42,8 +42,8 @@ class TextTable:
     """The rowid at which each file starts."""
     numbers: set[str] = field(default_factory=set)
     """The columns that came as numbers, whose point can only be a decimal one."""
-    skipped: int = 0
-    """Lines above the header."""
+    notes: list[str] = field(default_factory=list)
+    """For the console."""
 
     def __str__(self) -> str:
         return self.name
@@ -67,10 +67,6 @@ class TextTable:
 
     def settle(self, column: str, spelling: str) -> None:
         self.layout.spellings[column_key(column)] = spelling
-
-    @property
-    def notes(self) -> list[str]:
-        return [f"lines above the first row, taken for a title or units: {self.skipped:,}"] * bool(self.skipped)
 
 
 class Part(NamedTuple):
@@ -112,7 +108,7 @@ def read_table(
     """
     names = list({column_key(name): name for name in reversed([*required, *optional])}.values())[::-1]
     required, optional = ([name for name in names if (name in required) == own] for own in (True, False))
-    table, rows = TextTable(origin_of(source), layout or Layout()), 0
+    table, rows, skipped = TextTable(origin_of(source), layout or Layout()), 0, 0
     db.execute(f"CREATE TABLE {table} ({', '.join(f'{quoted(name)} VARCHAR' for name in names)})")
     for origin, part, sheet, constants in _parts(source, names, table.layout):
         table.first_rows[origin] = rows
@@ -133,11 +129,12 @@ def read_table(
             texts.select(", ".join(kept)).insert_into(table.name)
             rows = first_row(db, f"SELECT count(*) FROM {table}")[0]
             found.check(rows - table.first_rows[origin])
-        table.header, table.skipped = list(dict.fromkeys(table.header + header)), table.skipped + found.skipped
+        table.header, skipped = list(dict.fromkeys(table.header + header)), skipped + found.skipped
         for column in map(quoted, ids):
             own = f"rowid >= {table.first_rows[origin]} AND {column} NOT NULL"
             if not first_row(db, f"FROM {table} WHERE {own} AND NOT {column} SIMILAR TO '{WHOLE_AS_FLOAT.pattern}'"):
                 db.execute(f"UPDATE {table} SET {column} = {column}[:-{len(ENDING) + 1}] WHERE {own}")
+    table.notes += [f"lines above the first row, taken for a title or units: {skipped:,}"] * bool(skipped)
     if not keeps_blank:
         db.execute(f"DELETE FROM {table} WHERE coalesce({', '.join(map(quoted, required or names))}) IS NULL")
     return table
@@ -190,7 +187,7 @@ def column_positions(
         if are_data and {*map(column_key, required)}.isdisjoint({*keys} - {*WHERE_FROM}):
             raise UserError(
                 f"{path} has no header: no line names {' or '.join(map(repr, missing[:5]))}, and the rows are like "
-                f"{', '.join(name[:40] for name in header[:12])}.\nName its {len(header)} columns, as in "
+                f"{', '.join(name[:40] for name in header[:12])}.\nName its {len(header)} columns in order, as in "
                 f"--data.columns '[{', '.join(required[:5])}, ...]'. If it has a header: {fix or 'give those names.'}"
             )
         raise _no_column(path, missing, header, fix or f"Name the columns {', '.join(required)} in the header.")

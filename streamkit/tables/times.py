@@ -28,6 +28,8 @@ SECONDS_A_DAY = TICKS_A_DAY["s"]
 # Numbers whose median falls in these days, 1973 to 2286, in any of the usual ticks are Unix time.
 UNIX_DAYS = 1157, 115_740
 FAR_AHEAD = 3653
+# Spreadsheets count days, and these are 1980 to 2050.
+SERIAL_OF_1970, SERIALS = 25_569, (29_221, 54_789)
 
 PLAIN_MOMENT = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d([.]\d{1,6})?)?)?"
 COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -45,10 +47,12 @@ def parse_times(db: DuckDBPyConnection, table: TextTable, column: str, time_form
     """A query for `table` with its text `column` as numbers and its rowid as `source_row`, and their unit.
 
     Args:
-        time_format: a `strptime` pattern, or "number" for numbers to be taken as they are. None detects.
+        time_format: a `strptime` pattern, "number" to take numbers as they are, or "serial". None detects.
     """
     text = f"cells.{quoted(column)}"
-    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {quoted(column)} NOT IN ({NO_NUMBER})) AS cells"
+    # The length only saves time.
+    is_filled = f"strlen({quoted(column)}) > 7 OR {quoted(column)} NOT IN ({NO_NUMBER})"
+    cells = f"(SELECT *, rowid AS source_row FROM {table} WHERE {is_filled}) AS cells"
     numbers = f"SELECT 2 * count({_as_number(text)}) >= count(*) FROM (FROM {cells} LIMIT 1000) AS cells"
     joined, unit, reader = "", DAYS, (db, table, column, cells, text)
     if time_format or first_row(db, numbers)[0]:
@@ -150,6 +154,8 @@ def _given_reading(
     if time_format == "number":
         is_grouped = table.spelling(column).startswith("thousands")
         return number_reading(db, table, column, cells, text) if is_grouped else _as_number(text), AS_GIVEN
+    if time_format == "serial":
+        return f"({_as_number(text)} - {SERIAL_OF_1970})", DAYS
     if "%Z" in time_format:
         text = with_offsets(db, table, cells, text, f"{table.origin}: column {column!r}")
         time_format = re.sub(" ?%Z", "%z", time_format)
@@ -180,6 +186,10 @@ def _number_reading(db: DuckDBPyConnection, table: TextTable, column: str, cells
         if _all_are(db, cells, text, MONTHS):
             return _in_days(f"try_strptime({text}[:6], '%Y%m')"), DAYS
         _require_no_dates(db, cells, text, where)
+    if SERIALS[0] < (median or 0) and not first_row(
+        db, f"FROM {cells} WHERE {number} NOT BETWEEN {SERIALS[0]} AND {SERIALS[1]}"
+    ):
+        table.notes.append("the times are taken as numbers; for a spreadsheet's dates, give --data.time_format serial")
     if median is not None and not table.spelling(column):
         table.settle(column, "number")
     return number, AS_GIVEN

@@ -122,9 +122,13 @@ def to_log(coded: CodedRows, table: PlainTable, targets: list[str] | None) -> Ev
             "labels",
             table,
         )
-    if alike := look_alikes(coded.labels):
-        more = f", as do {len(alike) - 1:,} other groups" * (len(alike) > 1)
-        table.provenance.notes.append(f"{', '.join(map(repr, alike[0][:4]))} look alike but are different labels{more}")
+    for what, names in {"labels": coded.labels, "entities": events.entities}.items():
+        if alike := look_alikes(names):  # type: ignore[arg-type]
+            shown, more = (
+                ", ".join(map(repr, alike[0][:4])),
+                f", as do {len(alike) - 1:,} other groups" * (len(alike) > 1),
+            )
+            table.provenance.notes.append(f"{shown} look alike but are different {what}{more}")
     schema = Schema(coded.labels, coded.groups, q={}, time_unit=table.time_unit, median_gap=events.median_gap())
     counts = np.bincount(events.label_ids, minlength=len(coded.labels))
     return EventLog(events, schema, counts, table.provenance, of_labels=table.of_labels, targets=targets or [])

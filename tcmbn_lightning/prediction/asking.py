@@ -80,8 +80,9 @@ class Asking:
 
     @property
     def longest_gap(self) -> float:
+        """With a tick's grace, since where all gaps are a month, half of any forecast lies just past the longest."""
         clock = self.schema.clock
-        return clock.longest_gap if clock and "trends" in self.model.features else math.inf
+        return clock.longest_gap + clock.tick if clock and "trends" in self.model.features else math.inf
 
     def not_before_now(self, times: Floats) -> Floats:
         if self.as_of is None:

@@ -56,9 +56,9 @@ def read_any_table(
     required, name = [*columns.required, *reading.event_columns], filter(None, [reading.label_name])
     optional, layout = [*columns.optional, *name], reading.layout
     table = read_table(db, source, required, optional, columns.labels, ids, fix, True, layout, reading.measured)
-    provenance.notes += table.notes
     further = RowColumns(db, table, reading, provenance)
     timed, unit = parse_time(db, table, columns.time, reading.time_format)
+    provenance.notes += table.notes
     roles = {"entity": columns.entity, "time": time_name(columns.time), "split": columns.split}
     roles |= {name: name for name in columns.optional}
     cells = {role: f"rows.{quoted(name)}" for role, name in roles.items() if name} | further.cells

@@ -113,6 +113,17 @@ def test_a_filter_compares_times_of_day_as_such():
         read(text, time=time, where="clock >= '2024-01-01'")
 
 
+def test_a_spreadsheets_serial_dates_are_pointed_out():
+    assert "--data.time_format serial" in said(read("entity,time,label\na,45322.5,x\na,45323,x\n"))
+    assert moments({"time_format": "serial"}, time=[45322.5]) == ["2024-01-31 12:00:00"]
+
+
+def test_monthly_customers_are_expected_next_month():
+    months = pd.period_range("2021-01", "2022-12", freq="M").strftime("%Y%m").astype(int)
+    rows = pd.DataFrame({"entity": np.arange(288) // 24, "time": np.tile(months, 12), "label": np.arange(288) % 3})
+    assert fit(rows, max_epochs=1, verbose=False).predict(rows).expected_time.between("2023-01-01", "2023-01-05").all()
+
+
 def test_json_records_may_each_have_their_own_keys():
     records = [dict(zip(HEADER, row, strict=True)) for row in sorted(ROWS) * 70]
     lines = (json.dumps(own | {f"extra{n}": n}) for n, own in enumerate(records))
