@@ -35,6 +35,8 @@ def read_lists(
         return None
     cells, where = TextTable(table.origin).name, f"{table.origin}: column {column!r}"
     db.execute(f"CREATE TABLE {cells} AS SELECT DISTINCT {quoted(column)} AS cell FROM {table} WHERE cell NOT NULL")
+    if not separator and not first_row(db, rf"FROM {cells} WHERE regexp_matches(cell, '[\[{{({SEPARATORS}]')"):
+        return None
     bracketed, quotes = f"regexp_full_match(cell, '{BRACKETS}')", f"regexp_full_match(cell, '{BRACKETS_AND_QUOTES}')"
     if first_row(db, f"SELECT 1 FROM {cells} WHERE regexp_matches(cell, '{NESTED}')"):
         raise UserError(f"{where} holds objects, or lists of lists. Give each cell a label or a list of labels.")
