@@ -5,9 +5,13 @@ from typing import Any
 
 import torch
 
+from tcmbn_lightning.models.base import EventModel
+from tcmbn_lightning.models.point_processes import PointProcess
 
-def migrate(checkpoint: dict[str, Any]) -> None:
-    for version, step in {2: _to_format_2, 3: _to_format_3}.items():
+
+def migrate(checkpoint: dict[str, Any], model: EventModel) -> None:
+    steps = {2: _to_format_2, 3: _to_format_3} | ({6: _to_format_6} if isinstance(model, PointProcess) else {})
+    for version, step in steps.items():
         if checkpoint["format_version"] < version:
             step(checkpoint)
             checkpoint["format_version"] = version
@@ -35,6 +39,11 @@ def _to_format_3(checkpoint: dict[str, Any]) -> None:
                 state["step"] = torch.tensor(float(steps))
         elif is_plus:
             _move_average(checkpoint, first, states)
+
+
+def _to_format_6(checkpoint: dict[str, Any]) -> None:
+    """A point process measured time in mean gaps."""
+    checkpoint["state_dict"]["head.unit"] = torch.ones(())
 
 
 def _move_average(checkpoint: dict[str, Any], first_group: dict[str, Any], states: dict[int, Any]) -> None:

@@ -125,7 +125,7 @@ class EventTask(Task[EventModel, EventsData], serves=EventModel):
 
     def restore(self, checkpoint: dict[str, Any], stage: str | None) -> None:
         super().restore(checkpoint, stage)
-        migrate(checkpoint)
+        migrate(checkpoint, self.model)
         model, schema, thresholds = self.model, Schema.of(checkpoint["schema"]), checkpoint["thresholds"]
         model.threshold, model.baseline_threshold = thresholds["model"], thresholds["baseline"]
         model.amount_scales = checkpoint.get("amount_scales", {})

@@ -7,7 +7,7 @@ model:
   # The settings that it would otherwise inherit.
   init_args:
     width: 64
-    learning_rate: 0.01
+    learning_rate: 0.003
     patience: 20
 
 data:

@@ -8,5 +8,5 @@ model:
   init_args:
     width: 64
     components: 64
-    learning_rate: 0.003
+    learning_rate: 0.001
     patience: 20

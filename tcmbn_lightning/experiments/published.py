@@ -3,6 +3,7 @@
 # Each model's config, the slowest first. TCMBN's settings are those of the data's own config.
 MODELS = {
     "TCMBN": None,
+    "TCMBN, tuned": "tcmbn_tuned",
     "RNN-CMBN": "rnn_cmbn",
     "GRU-ATTN": "gru_attn",
     "GRU-LNM": "gru_lnm",

@@ -24,7 +24,7 @@ from tcmbn_lightning.experiments.sets import PaperSet, ceiling
 
 SCORES = {"auc": "AUC", "f1": "F1", "hamming": "Hamming", "nll": "NLL"}
 CLASSES = dict(zip("01234", ("G1C1", "G1C2", "G2C1", "G2C2", "G2C3"), strict=True))
-LAMBDAS, TAKE_KNOWLEDGE = (0.001, 0.01, 0.1), ("TCMBN", "RNN-CMBN", "Transformer-LG")
+LAMBDAS, TAKE_KNOWLEDGE = (0.001, 0.01, 0.1), ("TCMBN", "TCMBN, tuned", "RNN-CMBN", "Transformer-LG")
 COMPONENTS = 4, 16, 32, 64, 128
 DEFAULT_SETS = {
     "table2": ["pm", "hm"],

@@ -1,11 +1,13 @@
 """The four baselines of Enguehard et al. (2020): a GRU, and an intensity that is read at the true next time."""
 
+import math
 from abc import abstractmethod
 
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import LambdaLR
 
+from streamkit.errors import require
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.features.batch import Batch
@@ -24,16 +26,18 @@ class PointProcess(EventModel):
     encoder: GruEncoder
     head: IntensityHead
 
-    def __init__(self, width: int = 64, learning_rate: float = 0.01, patience: int = 20) -> None:
+    def __init__(self, width: int = 64, learning_rate: float = 0.003, patience: int = 20, unit: float = 1000) -> None:
         """
         Args:
             width: Of the GRU's state.
             learning_rate: Adam's highest rate. It rises for ten epochs, and then falls as their inverse root.
             patience: Epochs without a better validation AUC before training stops.
+            unit: Of time, in mean gaps. In a short one, the chance of no event so far blurs every score.
         """
         super().__init__(0, patience)
         self.save_hyperparameters()
         self.check_settings(sizes=["width"], amounts=["learning_rate"])
+        require(0 < unit < math.inf, "--model.unit", unit, "above 0")
 
     @abstractmethod
     def make_head(self, width: int, labels: int) -> IntensityHead: ...
@@ -44,7 +48,7 @@ class PointProcess(EventModel):
     def start_from(self, dataset: Dataset) -> None:
         events = dataset.events
         self.encoder.usual_gap.fill_(events.gaps_before(events.predicted(Split.TRAIN)).mean())
-        self.head.start_from(self.baseline.rates)
+        self.head.start_from(self.baseline.rates, self.hparams["unit"])
 
     def encode(self, batch: Batch) -> Elapsed:
         (times, labels, offsets, latest), unit = batch.sequences, self.encoder.usual_gap

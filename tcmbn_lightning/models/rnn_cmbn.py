@@ -6,7 +6,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from streamkit.tables.splits import Split
 from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.models.base import EventModel
-from tcmbn_lightning.models.tcmbn import papers_optimizer
+from tcmbn_lightning.models.tcmbn import papers_optimizer, start_mixture
 from tcmbn_lightning.nn.gru import GruEncoder
 from tcmbn_lightning.nn.heads import MixtureHead
 
@@ -29,7 +29,7 @@ class RNNCMBN(EventModel):
         width: int = 64,
         components: int = 64,
         knowledge_weight: float = 0.0,
-        learning_rate: float = 0.003,
+        learning_rate: float = 0.001,
         patience: int = 20,
     ) -> None:
         super().__init__(knowledge_weight, patience)
@@ -42,6 +42,7 @@ class RNNCMBN(EventModel):
 
     def start_from(self, dataset: Dataset) -> None:
         events = dataset.events
+        start_mixture(self, dataset)
         self.encoder.usual_gap.fill_(np.median(events.gaps_before(events.predicted(Split.TRAIN))))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

@@ -6,10 +6,12 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim.lr_scheduler import StepLR
 
+from tcmbn_lightning.data.dataset import Dataset
 from tcmbn_lightning.models.base import EventModel
 from tcmbn_lightning.nn.heads import Head, LogisticHead, MixtureHead
 from tcmbn_lightning.nn.transformer import TransformerEncoder
 
+START_CELLS = 2**22
 ENCODER_SIZES = ("d_model", "d_inner", "layers", "heads", "d_k", "d_v")
 
 
@@ -55,8 +57,18 @@ class TCMBN(EventModel):
     def make_head(self, labels: int) -> Head:
         return MixtureHead(self.hparams["d_model"], labels, self.hparams["components"])
 
+    def start_from(self, dataset: Dataset) -> None:
+        start_mixture(self, dataset)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return papers_optimizer(self)
+
+
+def start_mixture(model: EventModel, dataset: Dataset) -> None:
+    if isinstance(model.head, MixtureHead):
+        labels = len(model.schema.labels)
+        sets = dataset.events.multi_hot(dataset.events.training_sample()[: START_CELLS // labels], labels)
+        model.head.start_from(torch.from_numpy(sets), model.baseline.rates)
 
 
 def papers_optimizer(model: EventModel) -> OptimizerLRScheduler:

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+# For a head's first components.
+EM_STEPS, PRIOR_EVENTS = 20, 10
+
 
 def fit_mixture(sets: Tensor, rates: Tensor, components: int, steps: int, prior_events: float) -> tuple[Tensor, Tensor]:
     """π [K] and μ [K, M] for these [events, M], from components that each lean to one of the sets.

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from streamkit.errors import UserError
+from tcmbn_lightning.nn.em import EM_STEPS, PRIOR_EVENTS, fit_mixture
 from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.head import CompiledLoss, log_prob_and_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import BernoulliMixture
 
-MOST_WEIGHTS = 2**28
+MOST_WEIGHTS, RAREST = 2**28, 1e-6
 
 
 def check_head_size(weights: int) -> None:
@@ -46,6 +47,14 @@ class MixtureHead(Head):
         self.both_first_layers = nn.Linear(d_model, 2 * d_model)
         self.to_weights = nn.Linear(d_model, components)
         self.to_means = nn.Linear(d_model, components * labels)
+
+    @torch.no_grad()
+    def start_from(self, sets: Tensor, rates: Tensor) -> None:
+        """From a plain mixture of these [events, labels]. From random biases, nearly all components fall idle."""
+        weights, means = fit_mixture(
+            sets, rates.clamp(RAREST, 1 - RAREST), self.to_weights.out_features, EM_STEPS, PRIOR_EVENTS
+        )
+        self.to_weights.bias[:], self.to_means.bias[:] = weights.log(), means.logit(RAREST).flatten()
 
     def forward(self, history: Tensor) -> BernoulliMixture:
         for_weights, for_means = nn.functional.elu(self.both_first_layers(history)).chunk(2, -1)

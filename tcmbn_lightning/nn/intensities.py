@@ -1,6 +1,7 @@
 """The heads of Enguehard et al. (2020): an intensity λ_m(τ) for each label, τ mean gaps after the last event.
 
-Each scores label m by λ_m(τ) exp(−Σ_k Λ_k(τ)) at the true next time, where Λ is λ's integral.
+Each scores label m by λ_m(τ) exp(−Σ_k Λ_k(τ)) at the true next time, where Λ is λ's integral. Measuring time
+in a unit of so many mean gaps comes to dividing Λ by that number, since the weights can take up the rest.
 """
 
 import math
@@ -36,24 +37,28 @@ class Elapsed(NamedTuple):
 
 
 class IntensityHead(Head):
+    unit: Tensor
+
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
         self.to_labels = nn.Linear(width, labels)
+        self.register_buffer("unit", torch.ones(()))
 
     @abstractmethod
     def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:
         """log λ_m(τ) [events, labels], and Σ_m Λ_m(τ) [events]."""
 
     @torch.no_grad()
-    def start_from(self, rates: Tensor) -> None:
-        """About one event in a mean gap, shared among the labels as in training."""
-        self.to_labels.bias[:] = (rates / rates.sum()).clamp(min=RAREST).log()
+    def start_from(self, rates: Tensor, unit: float) -> None:
+        """The labels' rates in training, as far as a mean gap's Λ stays below 1."""
+        self.unit.fill_(unit)
+        self.to_labels.bias[:] = (rates / (rates.sum() / unit).clamp(min=1)).clamp(min=RAREST).log()
 
     def forward(self, history: Elapsed) -> Tensor:
         """[events, labels]: the scores' logarithms."""
         with torch.autocast(history.gaps.device.type, enabled=False):
             log_rates, integral = self.intensities(history._replace(gaps=history.gaps.clamp(min=SHORTEST_GAP)))
-        return log_rates - integral[:, None]
+        return log_rates - integral[:, None] / self.unit
 
     def score(self, history: Elapsed, targets: Tensor) -> tuple[Tensor, Tensor]:
         """In place of a likelihood, minus the binary cross-entropy."""
@@ -100,8 +105,8 @@ class WithConstantRate(IntensityHead):
     @abstractmethod
     def own_intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]: ...
 
-    def start_from(self, rates: Tensor) -> None:
-        super().start_from(rates)
+    def start_from(self, rates: Tensor, unit: float) -> None:
+        super().start_from(rates, unit)
         self.log_constants.data[:] = self.to_labels.bias
 
     def intensities(self, history: Elapsed) -> tuple[Tensor, Tensor]:

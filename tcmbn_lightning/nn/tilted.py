@@ -5,14 +5,12 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from tcmbn_lightning.nn.counting import Encoded
-from tcmbn_lightning.nn.em import fit_mixture, shrunk_means
+from tcmbn_lightning.nn.em import EM_STEPS, PRIOR_EVENTS, fit_mixture, shrunk_means
 from tcmbn_lightning.nn.heads import Head, check_head_size
 from tcmbn_lightning.nn.kernels.compiled import is_unchanged, kernels_apply, needs_gradient
 from tcmbn_lightning.nn.kernels.tilted import LARGEST_LOGIT, LogPartitions, mixture_mean
 from tcmbn_lightning.nn.knowledge import GroupKnowledge
 from tcmbn_lightning.nn.mixture import CERTAIN, BernoulliMixture
-
-EM_STEPS, PRIOR_EVENTS = 20, 10
 
 
 class TiltedHead(Head):

@@ -39,3 +39,9 @@ def test_a_run_of_format_1_goes_on_as_its_own_release_would_have(lightning, name
     stored = "--ckpt_path", ROOT / "tests/stored" / name, "--data.path", ROOT / "tests/stored/simulated.csv"
     history = pd.read_csv(lightning("fit", *stored, "--trainer.max_epochs=5").folder / "history.csv")
     assert history[["train/loss", "val/nll"]].iloc[-1].tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_point_process_of_format_5_keeps_its_unit_of_time(lightning):
+    stored = "--ckpt_path", ROOT / "tests/stored/lnm_format_5.ckpt", "--data.path", ROOT / "tests/stored/simulated.csv"
+    metrics = lightning("test", *stored).metrics
+    assert [metrics["test/auc"], metrics["test/f1"]] == pytest.approx([0.55122, 0.73794], abs=1e-4)

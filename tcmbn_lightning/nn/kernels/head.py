@@ -78,29 +78,23 @@ def _linear_backward(
 def _layers_backward(
     grad_weights: Floats32,
     grad_logits: Floats32,
-    live: np.ndarray,
     x: Floats32,
     hidden: Floats32,
     parameters: Arrays,
     grads: Arrays,
     is_first: bool,
 ) -> Floats32:
-    """Add to `grads`, and return the gradient of `x`. Components that are not live are skipped."""
+    """Add to `grads`, and return the gradient of `x`."""
     first, _, to_weights, _, to_means, _ = parameters
-    width, labels = len(x), grad_logits.shape[1]
+    width = len(x)
     grad_hidden = np.zeros_like(hidden)
     add_to(grad_hidden, _linear_backward(grad_weights, hidden[:width], to_weights, grads[2], grads[3]))
-    start = 0
-    for k in range(len(live) + 1):
-        if k == len(live) or not live[k]:
-            if start < k:
-                run = grad_logits[start:k].reshape(-1, x.shape[1])
-                if is_first:
-                    np.dot(run, hidden[width:].T, grads[4][start * labels : k * labels])
-                else:
-                    add_to(grads[4][start * labels :], run @ hidden[width:].T)
-                add_to(grad_hidden[width:], to_means[start * labels : k * labels].T @ run)
-            start = k + 1
+    by_logit = grad_logits.reshape(-1, x.shape[1])
+    if is_first:
+        np.dot(by_logit, hidden[width:].T, grads[4])
+    else:
+        add_to(grads[4], by_logit @ hidden[width:].T)
+    add_to(grad_hidden[width:], to_means.T @ by_logit)
     for c in range(len(hidden)):
         for n in range(hidden.shape[1]):
             grad_hidden[c, n] *= hidden[c, n] + ONE if hidden[c, n] < 0 else ONE
@@ -134,11 +128,8 @@ def _loss(
         stop = min(start + size, len(history))
         x, y = _to_columns(history[start:stop]), _to_columns(targets[start:stop])
         hidden, weights, logits = _layers(x, parameters)
-        block_loss, live = differentiate(logits, parameters[5], weights, y, stop - start, knowledge, grads[5])
-        _to_rows(
-            _layers_backward(weights, logits, live, x, hidden, parameters, grads, not start), grad_history[start:stop]
-        )
-        loss += block_loss
+        loss += differentiate(logits, parameters[5], weights, y, stop - start, knowledge, grads[5])
+        _to_rows(_layers_backward(weights, logits, x, hidden, parameters, grads, not start), grad_history[start:stop])
     return loss
 
 

@@ -11,8 +11,6 @@ from tcmbn_lightning.nn.kernels.layers import exp_nonpositive, softmax_columns
 
 # A product of this many factors in [1/2, 1] cannot underflow, so one logarithm serves them all.
 LABELS_PER_LOG = 120
-# An event's gradient is of the order of 1, so float32 cannot hold a component's share of it below this.
-NEGLIGIBLE = 2.0**-24
 
 
 @kernel()
@@ -58,15 +56,14 @@ def mixture_mean(means: Floats32, weights: Floats32) -> Floats32:
 @kernel()
 def _knowledge_loss(
     mean: Floats32, events: int, members: Floats32, q: Floats32, weight: float
-) -> tuple[float, Floats32, Floats32]:
-    """λ times Eq. 10, its gradient by the mean, and the size of that gradient for each event."""
-    loss, excess, size = 0.0, members @ mean, np.zeros(mean.shape[1], f32)
+) -> tuple[float, Floats32]:
+    """λ times Eq. 10, and its gradient by the mean."""
+    loss, excess = 0.0, members @ mean
     for group in range(len(q)):
         for n in range(events):
             loss += weight * (excess[group, n] - q[group]) ** 2
             excess[group, n] = 2 * weight * (excess[group, n] - q[group])
-            size[n] += abs(excess[group, n])
-    return loss, members.T @ excess, size
+    return loss, members.T @ excess
 
 
 @kernel()
@@ -78,28 +75,24 @@ def differentiate(
     events: int,
     knowledge: tuple[Floats32, Floats32, float],
     grad_bias: Floats32,
-) -> tuple[float, np.ndarray]:
-    """Eq. 11 over the first `events` columns, and which components have a gradient that is not negligible.
+) -> float:
+    """Eq. 11 over the first `events` columns.
 
-    In place, `weights` and those components' `logits` become their own gradients, and `grad_bias` is added to.
+    In place, `weights` and `logits` become their own gradients, and `grad_bias` is added to.
     """
     components, labels, padded = logits.shape
     log_prob, posterior = score(logits, bias, weights, y)
     posterior[:, events:] = weights[:, events:] = 0
-    loss, mean, pull_size = 0.0, np.zeros_like(y), np.zeros(padded, f32)
+    loss, mean = 0.0, np.zeros_like(y)
     grad_mean = mean
     if len(knowledge[1]):
         mean = mixture_mean(logits, weights)
-        loss, grad_mean, pull_size = _knowledge_loss(mean, events, *knowledge)
+        loss, grad_mean = _knowledge_loss(mean, events, *knowledge)
 
-    live, pull = np.empty(components, np.bool_), np.empty(padded, f32)
+    pull = np.empty(padded, f32)
     for k in range(components):
-        shares = 0
-        for n in range(padded):
-            shares += not posterior[k, n] + pull_size[n] * weights[k, n] < f32(NEGLIGIBLE)
-            pull[n] = ONE
-        live[k] = shares > 0
-        for m in range(labels if live[k] else 0):
+        pull[:] = ONE
+        for m in range(labels):
             total = ZERO
             for n in range(padded):
                 mu = logits[k, m, n]
@@ -110,4 +103,4 @@ def differentiate(
             grad_bias[k * labels + m] += total
         for n in range(padded):
             weights[k, n] = weights[k, n] * pull[n] - posterior[k, n]
-    return loss - log_prob[:events].sum(), live
+    return loss - log_prob[:events].sum()

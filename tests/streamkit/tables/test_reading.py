@@ -159,7 +159,10 @@ def test_an_unreadable_time_is_named(times, named):
             "line 6: a quote .* line 1,007, .* of 1,002",
         ),
         (CLEAN + "7,4," + "x" * 9_000_000, "line 6: it has over 8,388,608 characters"),
-        ("101\t10\t1600000101\n101\t11\t1600086501\n", "(?s)has no header.*its 3 columns in order, as in --data.columns"),
+        (
+            "101\t10\t1600000101\n101\t11\t1600086501\n",
+            "(?s)has no header.*its 3 columns in order, as in --data.columns",
+        ),
         ("Title\n\n" + CLEAN + "\n7,4,salt,pepper\n", "(?s)Line: 9.*7,4,salt,pepper"),
         (CLEAN + '7,4,"salt\n7,5,pepper\n', "cannot be read"),
         (CLEAN.replace("label", "label,Time"), "more than one column called 'time'"),
