@@ -45,13 +45,17 @@ def uniform_dates(db: DuckDBPyConnection, table: TextTable, column: str, cells: 
         and date.startswith("%Y") == has_year
         and re.sub(r"%\w", "", date + clock) == re.sub(r"\w", "", first)
     }
-    # Given a chance, DuckDB reads a year of two digits as one of the first century.
-    faults = f"SELECT 1 FROM {cells} WHERE NOT coalesce(epoch({{}}) BETWEEN -3e10 AND 3e11, false)"
-    fitting = [own for own in readings if not first_row(db, faults.replace("{}", own))]
+
+    def reads_all(reading: str) -> bool:
+        # Given a chance, DuckDB reads a year of two digits as one of the first century.
+        is_sound = f"coalesce(epoch({reading}) BETWEEN -3e10 AND 3e11, false)"
+        return not first_row(db, f"SELECT 1 FROM {cells} WHERE NOT {is_sound}")
+
+    fitting = list(filter(reads_all, readings))
     if has_year and not fitting:
         has_no_name = f"right({text}, 1) < 'A' OR suffix({text}, 'UTC') OR {text} SIMILAR TO '.*[0-9]Z'"
         zoned = f"try_cast(CASE WHEN {has_no_name} THEN {text} END AS TIMESTAMPTZ)"
-        return "" if first_row(db, faults.replace("{}", zoned)) else f"epoch({zoned})"
+        return f"epoch({zoned})" if reads_all(zoned) else ""
     if len(fitting) == 1 and readings[fitting[0]]:
         table.settle(column, readings[fitting[0]])
     return f"epoch({fitting[0]})" if len(fitting) == 1 else ""

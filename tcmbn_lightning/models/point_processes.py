@@ -26,7 +26,7 @@ class PointProcess(EventModel):
     encoder: GruEncoder
     head: IntensityHead
 
-    def __init__(self, width: int = 64, learning_rate: float = 0.003, patience: int = 20, unit: float = 1000) -> None:
+    def __init__(self, width: int = 64, learning_rate: float = 0.01, patience: int = 20, unit: float = 1000) -> None:
         """
         Args:
             width: Of the GRU's state.
