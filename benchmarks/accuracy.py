@@ -10,19 +10,6 @@ from benchmarks.fits import NAMES, fit, print_header, print_row, split_file
 
 SEEDS = (0, 1, 2)
 MODELS = {"tcmbn_plus": ("--config", "models/tcmbn_plus"), "tcmbn": ()}
-AUTHORS_AUC = {"defi": 0.868, "dunnhumby": 0.675, "synthea": 0.756}
-
-
-def seconds_to_pass(name: str, model: str, seed: int) -> float:
-    """Of the shortest fit whose test AUC passes the authors' final one."""
-    for epochs in range(1, 101):
-        options = *MODELS[model], f"--seed_everything={seed}", f"--trainer.max_epochs={epochs}"
-        run = fit(f"tcmbn_{name}", split_file(name), *options)
-        if run["test/auc"] > AUTHORS_AUC[name]:
-            return run["fit/seconds"]
-        if run["fit/epochs_run"] < epochs:
-            break
-    return float("inf")
 
 
 def print_scores(name: str, runs: list[dict[str, Any]]) -> None:
@@ -40,18 +27,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, default="tcmbn_plus")
     parser.add_argument("--sets", nargs="+", choices=[*NAMES, "pm", "hm"], default=[*NAMES, "pm", "hm"])
-    parser.add_argument("--race", action="store_true", help="time the shortest fit that passes the authors' AUC")
     options = parser.parse_args()
     tables = {
         name: split_file(name) if name in NAMES else split_file(name).parents[1] / "pm_hm" for name in options.sets
     }
     if missing := [str(table) for table in tables.values() if not Path(table).exists()]:
         sys.exit(f"Missing {', '.join(missing)}. Set TCMBN_DATA to the folder that holds them.")
-    if options.race:
-        print_header("Data", "Seconds by seed")
-        for name in filter(AUTHORS_AUC.get, tables):
-            print_row(name, ", ".join(f"{seconds_to_pass(name, options.model, seed):.1f}" for seed in SEEDS))
-        return
     print_header("Data", "AUC (range)", "F1 (range)", "Longest command, s", "Personal frequency, AUC / F1")
     for name, table in tables.items():
         sets = [[]] if name in NAMES else [[f"--data.replicate={replicate}"] for replicate in range(1, 6)]
