@@ -54,6 +54,7 @@ def test_the_console_the_metrics_and_the_report_give_one_verdict_and_names_stay_
     assert by_series.rmse.tolist() == pytest.approx([row["rmse"] for row in run.metrics["backtest/by_series"]])
 
 
+@pytest.mark.slow
 def test_tuning_stops_before_the_back_test(fit_frame):
     frame = sensors(days=10, sites=1)
     changed = frame.assign(value=frame.value + 5 * (frame.time > frame.time.quantile(0.81)))
@@ -63,6 +64,7 @@ def test_tuning_stops_before_the_back_test(fit_frame):
 
 
 @pytest.mark.parametrize("keep_history", [True, False])
+@pytest.mark.slow
 def test_a_resumed_pass_ends_with_the_whole_back_test(fit_frame, lightning, keep_history):
     whole, first = (
         fit_frame(waves(), f"--model.keep_history={keep_history}", f"--trainer.max_steps={steps}") for steps in (-1, 5)

@@ -64,6 +64,7 @@ def test_a_fit_is_reused_only_while_its_config_and_data_stand_and_failures_stay_
     assert not again().reused
 
 
+@pytest.mark.slow
 def test_a_setting_without_effect_is_named_and_wins_nothing(lightning):
     small_table().drop(columns="group").to_csv("plain.csv")
     parameters = {"model.knowledge_weight": {"values": [0, 0.1]}, "data.cache": {"values": [True, False]}}

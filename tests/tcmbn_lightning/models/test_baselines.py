@@ -55,6 +55,7 @@ def test_the_packed_gru_equals_torchs_on_each_sequence_alone():
 
 
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("models/")])
+@pytest.mark.slow
 def test_each_models_config_fits_resumes_and_predicts_or_says_why_not(lightning, table, name):
     run = lightning("fit", "--config=tcmbn_pm", "--config", name, "--data.path", table, "--trainer.max_epochs=1")
     saved, own = (

@@ -85,6 +85,7 @@ def test_the_top_k_are_those_of_all_labels_and_chances_are_calibrated(case):
     assert scores["compared/model/log_loss"] < scores["compared/recent/log_loss"]
 
 
+@pytest.mark.slow
 def test_the_other_questions_and_the_report_have_answers(tmp_path):
     predictor, one = fit(ROWS, max_epochs=1, verbose=False, default_root_dir="runs"), ROWS[ROWS.entity == 3]
     assert "Calibration" in next(tmp_path.glob("runs/*/report.html")).read_text()

@@ -38,7 +38,8 @@ MODELS = {
 }
 # These see the next event's time, and give no distribution.
 POINT_PROCESSES = {
-    model.__name__.lower(): partial(model, width=16, learning_rate=0.05) for model in (GRUCP, GRURMTPP, GRULNM, GRUATTN)
+    model.__name__.lower(): partial(model, width=16, learning_rate=rate)
+    for model, rate in {GRUCP: 0.05, GRURMTPP: 0.05, GRULNM: 0.05, GRUATTN: 0.02}.items()
 }
 # These have nothing to learn.
 COUNTING = {"personal": PersonalFrequencyModel, "global": GlobalFrequencyModel}
