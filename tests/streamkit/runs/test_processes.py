@@ -25,6 +25,7 @@ WITHOUT_DROPOUT = {
     "transformer_lg": ["--model.dropout=0"],
     "tcmbn_plus": ["--model.dropout=0", "--model.label_dropout=0"],
 }
+WITHOUT_DROPOUT["tcmbn_tuned"] = WITHOUT_DROPOUT["tcmbn"]
 
 
 def write_few():
