@@ -168,6 +168,7 @@ def read_untouched(
                 cell = f"#{n + 1}" if n < len(found.header) else ConstantExpression(constants[name])
                 cells.append(f"{cell} AS column{number}")
             found.rows.select(", ".join(cells)).create(table := TextTable(origin).name)
+            found.check(first_row(db, f"SELECT count(*) FROM {table}")[0])
         tables.append(f"FROM {table}")
     return " UNION ALL BY NAME ".join(tables), list(shown.values())
 

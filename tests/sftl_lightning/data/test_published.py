@@ -184,6 +184,12 @@ def test_units_below_the_header_and_files_of_other_kinds_are_named():
     assert (len(data.entries), "or units: 3" in said(data), "such as b.txt" in said(data)) == (2, True, True)
 
 
+def test_a_stray_quote_in_a_streams_file_loses_no_rows():
+    Path("t.csv").write_text('time,dust,note\n1,5,"12 inch\n2,6,\n3,7,pipe 12"\n4,8,\n')
+    with pytest.raises(UserError, match="line 2: a quote opens there and runs on to line 4"):
+        stream(modes=(), value=["dust"]).update("t.csv")
+
+
 def test_errors_are_empty_and_words_are_named_with_their_file():
     write_files({"logs/a.csv": "time,dust\n1,NaN\n2,#DIV/0!\n3,5\n", "logs/b.csv": "time,dust,temp\n4,6,7\n5,7,down\n"})
     with pytest.raises(UserError, match=r"(?s)b.csv: column 'temp', data row 2: 'down'.*--data.missing '\[down\]'"):
